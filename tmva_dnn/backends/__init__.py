@@ -1,0 +1,1 @@
+"""Architectures: what one must provide, and the registry that finds them."""

@@ -1,0 +1,181 @@
+"""What an architecture provides. Layers, models and the training loop see nothing else of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ..graph import Graph, Tensor, ops
+from ..records import Array
+from ..schedule import Memory, Parameters, Schedule, Update, prune
+from .explanation import Explanation
+from .options import Options
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One node, described before any data exists.
+
+    `capacity` is the most events that a call will bring. `gradients` tells for which inputs backward must give one,
+    and is empty if there is no backward step. `constants` has the data of the inputs that never change.
+    """
+
+    op: Any
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor | None, ...]
+    capacity: int
+    training: bool = False
+    gradients: tuple[bool, ...] = ()
+    constants: tuple[Array | None, ...] = field(default=(), compare=False, repr=False)
+
+    def input(self, position: int) -> Tensor:
+        """An input that is not optional."""
+        tensor = self.inputs[position]
+        assert tensor is not None
+        return tensor
+
+    @property
+    def output(self) -> Tensor:
+        """The first output that is in use."""
+        return next(filter(None, self.outputs))
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def wants(self, position: int) -> bool:
+        return position < len(self.gradients) and self.gradients[position]
+
+
+class Kernel:
+    """An implementation of one kind of op, made for one problem. How it is run is up to its back end."""
+
+    op: ClassVar[type[ops.Op]] = ops.Op
+    name = ""
+
+    def __init__(self, problem: Problem, backend: Any) -> None:
+        self.problem, self.backend = problem, backend
+
+    @classmethod
+    def declines(cls, problem: Problem, backend: Any) -> str | None:
+        """Why this implementation cannot take the problem, or None."""
+        return None
+
+    def book(self, memory: Memory) -> None:
+        """Book scratchpad and workspace."""
+
+
+class Engine(ABC):
+    """Inference with constant weights, for any number of events and of concurrent callers."""
+
+    shortcut: Callable[[Any], Array | None] | None = None
+    """Optional, for one input and one output: gives the result, or None for whatever needs checks or conversion."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
+        """Compute the graph's outputs from contiguous inputs of the right types, both in the graph's order."""
+
+    @abstractmethod
+    def explain(self, events: int) -> Explanation: ...
+
+
+class Passes(ABC):
+    """Forward and backward passes on the caller's arrays and buffers, for up to `capacity` events."""
+
+    scratchpad_bytes: int
+    workspace_bytes: int
+
+    @abstractmethod
+    def run(
+        self, tensors: dict[str, Any], events: int, state: ops.StepState, buffers: Sequence[Any], *, backward: bool
+    ) -> None:
+        """Run one pass. `buffers` are the scratchpad and the workspace.
+
+        `tensors` holds the graph's inputs and outputs and, for backward, the tensors named by the schedule's
+        `output_gradients` and `gradients`.
+        """
+
+    @abstractmethod
+    def explain(self) -> Explanation: ...
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A graph whose only output is the per-event loss of its last node, a Loss, and how to minimise the sum.
+
+    `first_step` is the number of steps that earlier fits have taken, which keeps dropout masks from repeating.
+    """
+
+    graph: Graph
+    update: Update
+    batch: int
+    seed: int = 0
+    first_step: int = 0
+
+
+class Trainer(ABC):
+    """Holds parameters and optimiser state in flat buffers, and takes training steps on them."""
+
+    def __init__(self, objective: Objective, backend: "Backend") -> None:
+        self.objective = objective
+        self.parameters = Parameters(objective.graph)
+        self.steps = 0
+        loss = objective.graph.nodes[-1]
+        graph = objective.graph.bound({})
+        graph.outputs = [str(name) for name in loss.outputs]
+        graph = backend.prepare(graph, training=True)
+        seeds = {str(graph.nodes[-1].inputs[0]): graph.outputs[1]}
+        self.training = Schedule(graph, training=True, wanted=self.parameters.trained_names, seeds=seeds)
+        self.validation = Schedule(backend.prepare(objective.graph, training=False))
+
+    def load(self, columns: Sequence[Any]) -> Any:
+        """Take a sample, one array for each input of the graph, and return what `train` and `evaluate` need of it."""
+        return columns
+
+    @abstractmethod
+    def train(self, sample: Any, order: Array, rates: Array) -> float:
+        """Take one step for each float64 rate, on consecutive batches of the int64 row numbers in `order`.
+
+        The last batch may be short. Adds to `steps`, and returns the sum of the events' losses.
+        """
+
+    @abstractmethod
+    def evaluate(self, sample: Any, order: Array) -> float:
+        """The sum of the losses of the given rows, in inference mode with the present parameters."""
+
+    @abstractmethod
+    def read(self) -> Array:
+        """A host copy of the flat parameters."""
+
+    @abstractmethod
+    def explain(self) -> Explanation: ...
+
+
+class Backend(ABC):
+    """An architecture. Its constructor raises ArchitectureError if it cannot work here, or OptionError."""
+
+    name: ClassVar[str]
+    kernels: Sequence[type[Kernel]]
+    """Implementations in order of preference."""
+    takes_device_arrays: ClassVar[bool] = False
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    def describe(self) -> str:
+        """The name, with the hardware in use."""
+        return self.name
+
+    def prepare(self, graph: Graph, *, training: bool) -> Graph:
+        """Rewrite a graph as suits this architecture. The inputs keep their names, and the outputs their order."""
+        return prune(graph)
+
+    @abstractmethod
+    def engine(self, graph: Graph) -> Engine:
+        """`graph` has no parameters and no open size but, if it is eventwise, the event count."""
+
+    @abstractmethod
+    def passes(self, schedule: Schedule, capacity: int) -> Passes:
+        """`schedule` is that of a prepared graph."""
+
+    @abstractmethod
+    def trainer(self, objective: Objective) -> Trainer: ...

@@ -1,0 +1,1 @@
+"""The `numpy` architecture: every op's definition, run unfused."""

@@ -1,0 +1,119 @@
+"""A network without its weights, and the graphs that it builds."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .errors import DataError, OptionError, ShapeError, nearest, one_of, whole
+from .graph import EVENTS, FLOATS, Graph, ops
+from .inputs import lengths_name
+from .layers.base import Builder, Flow, Layer, LayerReport, as_layers
+from .layers.basic import Join
+from .records import Array, Record
+from .transforms import Transform
+
+_LOSSES = {"binary": "binary_cross_entropy", "multiclass": "softmax_cross_entropy", "regression": "squared_error"}
+
+
+@dataclass(frozen=True)
+class Blueprint(Record):
+    """`inputs` maps each input's name to the shape of one event; `transforms` maps it to a chain of transforms."""
+
+    layers: tuple[Layer, ...]
+    inputs: Mapping[str, tuple[int, ...]]
+    task: str = "binary"
+    transforms: Mapping[str, tuple[Transform, ...]] = field(default_factory=dict)
+    target_transforms: tuple[Transform, ...] = ()
+    loss: str | None = None
+    dtype: str = "float32"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        named = self.inputs if isinstance(self.inputs, Mapping) else {"x": self.inputs}
+        inputs = {name: _event_shape(shape) for name, shape in named.items()}
+        chains: Any = self.transforms or {}
+        if not isinstance(chains, Mapping):
+            if len(inputs) > 1:
+                raise OptionError("with several inputs, transforms must be a dict from input names to lists")
+            chains = dict.fromkeys(inputs, chains)
+        for name in chains.keys() - inputs.keys():
+            raise OptionError(f"transforms: there is no input {name!r}{nearest(name, inputs)}")
+        self._set(layers=as_layers(self.layers), inputs=inputs, task=one_of("task", self.task, _LOSSES))
+        self._set(
+            transforms={name: _chain(chains.get(name)) for name in inputs},
+            target_transforms=_chain(self.target_transforms),
+        )
+        self._set(loss=ops.Loss(self.loss or _LOSSES[self.task]).kind, seed=whole("seed", self.seed, 0))
+        self._set(
+            dtype=one_of("dtype", self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name, FLOATS)
+        )
+        if len(inputs) != 1 and not (self.layers and isinstance(self.layers[0], Join)):
+            raise OptionError("a network with several inputs must start with a Join layer")
+        if self.target_transforms and self.task != "regression":
+            raise OptionError("target_transforms are for regression only")
+
+    def describe(self, weights: dict[str, Array]) -> tuple[list[LayerReport], tuple[int, ...]]:
+        """Check the layers and draw missing weights. Returns each layer's report and the shape of one output."""
+        builder, flow = self._body(weights, (), transformed=False)
+        shape = builder.shape(flow)
+        if self.task == "multiclass" and shape[-1] < 2:
+            raise ShapeError("a multiclass network needs one output for each class, and so at least two")
+        return builder.reports, shape
+
+    def prediction(self, weights: dict[str, Array], padded: Collection[str] = (), *, transformed: bool = True) -> Graph:
+        """From raw events to probabilities or targets. The inputs in `padded` come with lengths."""
+        builder, flow = self._body(weights, padded, transformed=transformed)
+        graph, y = builder.graph, flow.value
+        if self.task != "regression":
+            function = ops.Activation("sigmoid") if self.task == "binary" else ops.Softmax(graph.types[y].rank - 1)
+            y = graph.add("output", function, y)
+        for index, transform in reversed(list(enumerate(self.target_transforms if transformed else ()))):
+            y = _fitted(transform).build_inverse(graph, f"target_{index + 1}", y)
+        y = builder.cleaned(Flow(y, flow.lengths, clean=False)).value
+        graph.outputs = [graph.add("y", ops.IDENTITY, y)]
+        return graph
+
+    def objective(self, weights: dict[str, Array], padded: Collection[str] = ()) -> Graph:
+        """From transformed events, their lengths, targets and weights to each event's loss."""
+        builder, flow = self._body(weights, padded, transformed=False)
+        graph, shape = builder.graph, builder.shape(flow)
+        if len(shape) != 1:
+            raise ShapeError(f"training needs a vector of outputs for each event, not {shape}; add Flatten or pooling")
+        targets = graph.input(graph.fresh("targets"), (EVENTS, *shape), self.dtype)
+        event_weights = graph.input(graph.fresh("weights"), (EVENTS,), self.dtype)
+        graph.outputs = [graph.add("loss", ops.Loss(str(self.loss)), flow.value, targets, event_weights)]
+        return graph
+
+    def _body(self, weights: dict[str, Array], padded: Collection[str], *, transformed: bool) -> tuple[Builder, Flow]:
+        graph = Graph()
+        builder = Builder(graph, weights, self.dtype, self.seed)
+        for name, shape in self.inputs.items():
+            graph.input(name, (EVENTS, *shape), self.dtype)
+        for name in self.inputs:
+            value = name
+            for index, transform in enumerate(self.transforms[name] if transformed else ()):
+                value = _fitted(transform).build(graph, f"{name}.{type(transform).__name__.lower()}_{index + 1}", value)
+            lengths = graph.input(lengths_name(name), (EVENTS,), "int32") if name in padded else None
+            builder.name = name
+            flow = builder.inputs[name] = builder.cleaned(Flow(value, lengths, clean=False))
+        return builder, builder.stack(self.layers, flow)
+
+
+def _event_shape(shape: Any) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, Sequence) and shape else (shape,)
+    return tuple(whole("each size in input_shape", size) for size in sizes)
+
+
+def _chain(given: Any) -> tuple[Transform, ...]:
+    chain = tuple(given) if isinstance(given, Sequence) else () if given is None else (given,)
+    if not all(isinstance(transform, Transform) for transform in chain):
+        raise OptionError(f"transforms must be a list such as [Standardize()], not {given!r}")
+    return chain
+
+
+def _fitted(transform: Transform) -> Transform:
+    if not transform.fitted:
+        raise DataError(f"{type(transform).__name__} has not seen any events yet; call fit first")
+    return transform

@@ -1,0 +1,172 @@
+"""A model as a list of ops over named values."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..errors import ShapeError
+from ..records import Array, Record
+from .ops.base import Op
+from .sizes import EVENTS, Dim, Shape, Size, bind
+from .tensor import Tensor
+
+Role = Literal["weight", "bias", "statistic"]
+"""What training does to an array: updates and regularises it, only updates it, or lets its op keep it up to date."""
+
+
+@dataclass(frozen=True)
+class Node(Record):
+    """One use of an op. An absent optional input, or an output that nobody reads, is None."""
+
+    name: str
+    op: Op
+    inputs: tuple[str | None, ...]
+    outputs: tuple[str | None, ...]
+    fused: tuple[str, ...] = ()
+
+    @property
+    def output(self) -> str:
+        """The output of an op that has only one."""
+        assert self.outputs[0] is not None
+        return self.outputs[0]
+
+
+@dataclass
+class Graph:
+    """Nodes in running order. `arrays` holds the constants, and the starting values of the arrays in `roles`."""
+
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    types: dict[str, Tensor] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    roles: dict[str, Role] = field(default_factory=dict)
+    _suffixes: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+
+    def fresh(self, name: str) -> str:
+        """Return `name`, with a suffix if a value has it already."""
+        unique = name
+        while unique in self.types:
+            self._suffixes[name] = self._suffixes.get(name, 1) + 1
+            unique = f"{name}#{self._suffixes[name]}"
+        return unique
+
+    def input(self, name: str, shape: Shape, dtype: str = "float32") -> str:
+        self._declare(name, Tensor(tuple(shape), dtype))
+        self.inputs.append(name)
+        return name
+
+    def array(self, name: str, values: Array, role: Role | None = None) -> str:
+        """Add a constant, or with a `role` a parameter. Nobody may write to `values` afterwards."""
+        name = self.fresh(name)
+        self.types[name] = Tensor.of(values)
+        self.arrays[name] = values if values.flags.c_contiguous else values.copy()
+        if role:
+            self.roles[name] = role
+        return name
+
+    def add(self, name: str, op: Op, *inputs: str | None) -> str:
+        """Append an op and return its first output."""
+        return self.add_all(name, op, *inputs)[0]
+
+    def add_all(self, name: str, op: Op, *inputs: str | None) -> tuple[str, ...]:
+        """Append an op and return all its outputs."""
+        types = self._infer(name, op, inputs)
+        outputs = tuple(self.fresh(f"{name}:{i}" if i else name) for i in range(len(types)))
+        self.types.update(zip(outputs, types, strict=True))
+        self.nodes.append(Node(name, op, inputs, outputs))
+        return outputs
+
+    def append(self, node: Node) -> None:
+        """Append a node whose outputs are named already."""
+        for name, tensor in zip(node.outputs, self._infer(node.name, node.op, node.inputs), strict=True):
+            if name is not None:
+                self._declare(name, tensor)
+        self.nodes.append(node)
+
+    def typed(self, names: Iterable[str | None]) -> tuple[Tensor | None, ...]:
+        return tuple(None if name is None else self.types[name] for name in names)
+
+    def constant(self, name: str | None) -> Array | None:
+        """The data of a value that never changes, else None."""
+        return None if name is None or name in self.roles else self.arrays.get(name)
+
+    def readers(self) -> dict[str, list[Node | None]]:
+        """For each value the nodes that read it, with None for each time that it is an output of the graph."""
+        found: dict[str, list[Node | None]] = {name: [] for name in self.types}
+        for node in self.nodes:
+            for name in filter(None, node.inputs):
+                found[name].append(node)
+        for name in self.outputs:
+            found[name].append(None)
+        return found
+
+    def blank(self, sizes: Mapping[str, Dim] | None = None) -> "Graph":
+        """A copy without nodes, for a rewrite to fill."""
+        graph = Graph(outputs=list(self.outputs), arrays=dict(self.arrays), roles=dict(self.roles))
+        graph.types = {name: self.types[name] for name in self.arrays}
+        for name in self.inputs:
+            graph.input(name, _bound(self.types[name].shape, sizes or {}), self.types[name].dtype)
+        return graph
+
+    def bound(self, sizes: Mapping[str, Dim]) -> "Graph":
+        """A copy with values in place of open sizes."""
+        graph = self.blank(sizes)
+        for node in self.nodes:
+            graph.append(dataclasses.replace(node, op=_bound(node.op, sizes)))
+        return graph
+
+    def frozen(self) -> "Graph":
+        """A copy in which the parameters are constants."""
+        graph = self.bound({})
+        graph.roles.clear()
+        return graph
+
+    @property
+    def eventwise(self) -> bool:
+        """Whether each event is computed alone at inference, so that a call can be cut into chunks of events."""
+        computed = [name for node in self.nodes for name in node.outputs if name is not None]
+        inputs = [tensor for tensor in map(self.types.__getitem__, self.inputs) if _has_events(tensor.shape)]
+        return (
+            bool(inputs)
+            and all(
+                tensor.per_event and not _has_events(tensor.shape[1:])
+                for tensor in inputs + [self.types[name] for name in computed + self.outputs]
+            )
+            and not any(node.op.mixes_events for node in self.nodes)
+        )
+
+    def work(self, events: int = 1) -> int:
+        """An estimate of the multiply-adds in one forward pass. Sizes other than the event count must be bound."""
+        return sum(node.op.work(self.typed(node.inputs), self.typed(node.outputs), events) for node in self.nodes)
+
+    def _declare(self, name: str, tensor: Tensor) -> None:
+        if name in self.types:
+            raise ShapeError(f"two values are named {name!r}")
+        self.types[name] = tensor
+
+    def _infer(self, name: str, op: Op, inputs: Iterable[str | None]) -> tuple[Tensor, ...]:
+        try:
+            types = op.infer(*self.typed(inputs))
+        except ShapeError as error:
+            raise ShapeError(f"{name}: {error}") from None
+        return types if isinstance(types, tuple) else (types,)
+
+
+def _has_events(shape: Shape) -> bool:
+    return any(isinstance(size, Size) and size.names >= EVENTS.names for size in shape)
+
+
+def _bound(value: Any, sizes: Mapping[str, Dim]) -> Any:
+    """Bind every open size inside a shape or an op."""
+    if not sizes:
+        return value
+    if isinstance(value, Size):
+        return bind(value, sizes)
+    if isinstance(value, tuple):
+        return tuple(_bound(item, sizes) for item in value)
+    if isinstance(value, Record):
+        fields = {f.name: _bound(getattr(value, f.name), sizes) for f in dataclasses.fields(value)}
+        return dataclasses.replace(value, **fields)
+    return value

@@ -1,0 +1,56 @@
+"""What convolution and pooling share: images with any number of spatial axes, in either layout."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import ShapeError
+from ...records import Array
+from ..sizes import Dim, known
+from ..tensor import Tensor
+from ..windows import Window
+
+Index = tuple[slice, ...]
+
+
+def image_sizes(x: Tensor, axes: int, channels_last: bool) -> tuple[Dim, tuple[int, ...]]:
+    """The channel count and the spatial sizes."""
+    if x.rank != axes + 2:
+        raise ShapeError(f"x must have events, channels and {axes} spatial axes, not {x}")
+    spatial = x.shape[1:-1] if channels_last else x.shape[2:]
+    return x.shape[-1 if channels_last else 1], tuple(map(known, spatial))
+
+
+def slid(x: Tensor, windows: Sequence[Window], channels: Dim, channels_last: bool) -> Tensor:
+    """The type of the result of sliding windows over x."""
+    _, sizes = image_sizes(x, len(windows), channels_last)
+    spatial = [window.outputs(size) for window, size in zip(windows, sizes, strict=True)]
+    return x.shaped(x.shape[0], *spatial, channels) if channels_last else x.shaped(x.shape[0], channels, *spatial)
+
+
+def to_last(x: Array, channels_last: bool) -> Any:
+    return x if channels_last else np.ascontiguousarray(np.moveaxis(x, 1, -1))
+
+
+def from_last(x: Array, channels_last: bool) -> Any:
+    return x if channels_last else np.moveaxis(x, -1, 1)
+
+
+def output_sizes(x: Array, windows: Sequence[Window]) -> list[int]:
+    return [window.outputs(size) for window, size in zip(windows, x.shape[1:-1], strict=True)]
+
+
+def taps(x: Array, windows: Sequence[Window]) -> Iterator[tuple[int, Index, Index]]:
+    """For each tap in C order that meets the channels-last x: its number, the outputs it feeds, the inputs it reads."""
+    for number, tap in enumerate(itertools.product(*(range(window.kernel) for window in windows))):
+        outputs, inputs = [slice(None)], [slice(None)]
+        for window, size, k in zip(windows, x.shape[1:-1], tap, strict=True):
+            readers = window.readers(size, k)
+            if not readers:
+                break
+            outputs.append(slice(readers.start, readers.stop))
+            inputs.append(slice(window.source(readers[0], k), window.source(readers[-1], k) + 1, window.stride))
+        else:
+            yield number, tuple(outputs), tuple(inputs)

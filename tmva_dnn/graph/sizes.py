@@ -1,0 +1,100 @@
+"""Sizes that are not known until a model is called, such as the number of events or steps."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..errors import ShapeError
+from ..records import Record
+
+_Term = tuple[tuple[str, ...], int]
+
+
+@dataclass(frozen=True)
+class Size(Record):
+    """A polynomial in named sizes with integer coefficients. Arithmetic gives a plain int once no name is left."""
+
+    terms: tuple[_Term, ...]
+
+    @staticmethod
+    def named(name: str) -> "Size":
+        return Size((((name,), 1),))
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(name for names, _ in self.terms for name in names)
+
+    def __add__(self, other: "Dim") -> "Dim":
+        return _collect((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: "Dim") -> "Dim":
+        return _collect((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Dim":
+        return self * -1
+
+    def __sub__(self, other: "Dim") -> "Dim":
+        return self + -other
+
+    def __rsub__(self, other: "Dim") -> "Dim":
+        return -self + other
+
+    def __floordiv__(self, other: "Dim") -> "Dim":
+        """Divide exactly, by a single term or by the size itself."""
+        if other == self:
+            return 1
+        (names, factor), *rest = _terms(other)
+        if rest or not factor or any(n % factor or Counter(names) - Counter(own) for own, n in self.terms):
+            raise ShapeError(f"{self} is not a multiple of {other}")
+        return _collect((tuple((Counter(own) - Counter(names)).elements()), n // factor) for own, n in self.terms)
+
+    def __rfloordiv__(self, other: int) -> "Dim":
+        raise ShapeError(f"{other} is not a multiple of {self}")
+
+    def __str__(self) -> str:
+        return " + ".join("*".join(names if n == 1 and names else (str(n), *names)) for names, n in self.terms)
+
+    __repr__ = __str__
+
+
+Dim = int | Size
+Shape = tuple[Dim, ...]
+
+EVENTS = Size.named("events")
+
+
+def bind(size: Dim, values: Mapping[str, Dim]) -> Dim:
+    """Put values in place of the names that `values` knows."""
+    if not isinstance(size, Size):
+        return size
+    terms = (n * product(values.get(name, Size.named(name)) for name in names) for names, n in size.terms)
+    return sum(terms, start=0)
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def known(size: Dim) -> int:
+    """Return a size that must be a number by now."""
+    if isinstance(size, Size):
+        raise ShapeError(f"the size {size} must be fixed here")
+    return size
+
+
+def _terms(size: Dim) -> tuple[_Term, ...]:
+    return size.terms if isinstance(size, Size) else (((), int(size)),)
+
+
+def _collect(terms: Iterable[_Term]) -> Dim:
+    totals: Counter[tuple[str, ...]] = Counter()
+    for names, n in terms:
+        totals[tuple(sorted(names))] += n
+    kept = tuple(sorted((names, n) for names, n in totals.items() if n))
+    return Size(kept) if any(names for names, _ in kept) else totals[()]

@@ -1,0 +1,154 @@
+"""A model that predicts, whether it was trained here or read from a file."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from .backends.explanation import Explanation
+from .backends.options import Options
+from .backends.registry import Placement
+from .errors import ArchitectureError, DataError, whole
+from .graph import Graph
+from .inputs import by_name, lengths_name, named_lengths
+from .labels import Labels
+from .runner import Runner
+
+Path = str | os.PathLike[str]
+
+
+class Model:
+    """A graph with constant weights on an architecture. Any number of threads may call it at once."""
+
+    _shortcut: Any
+
+    def __init__(self, graph: Graph, architecture: str = "auto", threads: int | None = None, **options: Any) -> None:
+        self._graph = graph
+        self._place(architecture, Options().changed(threads=threads, **options))
+        self.labels = Labels()
+
+    def graph(self, lengths: Any = None) -> Graph:
+        """The graph from raw inputs to outputs, as exports read it."""
+        if lengths is not None and lengths is not False and not self._takes_lengths():
+            raise DataError("this model has no input for lengths")
+        return self._graph
+
+    @property
+    def architecture(self) -> str:
+        """The architecture in use. With "auto", large calls may go to another; `explain` tells."""
+        return self._placement.default.name
+
+    def to(self, architecture: str, **options: Any) -> Self:
+        """Move this model to another architecture, or change its options, and return it."""
+        self._place(architecture, self._placement.options.changed(**options))
+        return self
+
+    def predict(self, x: Any, lengths: Any = None) -> Any:
+        """The first output for events x: an array, or a dict of arrays if there are several inputs."""
+        if lengths is None and self._shortcut is not None and (y := self._shortcut(x)) is not None:
+            return y
+        runner, arrays = self._prepare(x, lengths)
+        y = runner.run(arrays)[0]
+        if lengths is None:
+            self._shortcut = runner.shortcut
+        return y
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """All outputs by name, from all inputs by name."""
+        runner = self._runner(self._padded(inputs))
+        return dict(zip(runner.graph.outputs, runner.run(by_name("inputs", inputs, runner.graph.inputs)), strict=True))
+
+    def explain(self, events: int = 1, **sizes: int) -> Explanation:
+        """How a call with so many events runs: each step's implementation, fusions, scratchpad and workspace."""
+        return self._runner(()).explain(whole("events", events), sizes)
+
+    def save(self, path: Path) -> None:
+        """Write a .npz file that `load` reads. A failure leaves an existing file as it was."""
+        from .formats import npz
+
+        npz.write(path, self._stored())
+
+    def to_onnx(self, path: Path, *, lengths: Any = None) -> None:
+        """Write an ONNX file with an open event count. `lengths` is as for `graph`."""
+        from .formats import onnx
+
+        onnx.write(self.graph(lengths), path, self.labels)
+
+    def to_tmva(self, path: Path) -> None:
+        """Write a weight file for TMVA::Reader."""
+        from .formats import tmva
+
+        tmva.write(self._stored(), path)
+
+    def to_cpp(self, path: Path, *, lengths: Any = None, **options: Any) -> None:
+        """Write a standalone C++17 header. `lengths` is as for `graph`; docs/cpp.md has the options."""
+        from .formats import cpp
+
+        cpp.write(self.graph(lengths), path, **options)
+
+    def _stored(self) -> dict[str, Any]:
+        graph = self._graph
+        inputs = {name: graph.types[name] for name in graph.inputs}
+        return {
+            "kind": "graph",
+            "labels": self.labels,
+            "inputs": inputs,
+            "outputs": graph.outputs,
+            "nodes": graph.nodes,
+            "arrays": graph.arrays,
+        }
+
+    @classmethod
+    def _restored(cls, stored: Mapping[str, Any], architecture: str, **options: Any) -> "Model":
+        graph = Graph(outputs=list(stored["outputs"]))
+        for name, tensor in stored["inputs"].items():
+            graph.input(name, tensor.shape, tensor.dtype)
+        for name, values in stored["arrays"].items():
+            graph.array(name, values)
+        for node in stored["nodes"]:
+            graph.append(node)
+        graph.typed(graph.outputs)
+        model = Model(graph, architecture, **options)
+        model.labels = stored["labels"]
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("_runners", "_shortcut")}
+        return state | {"_placement": (self._placement.requested, self._placement.options)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle onto the same architecture or, on a machine without it, onto the best one there."""
+        vars(self).update(state)
+        architecture, options = state["_placement"]
+        try:
+            self._place(architecture, options)
+        except ArchitectureError:
+            self._place("auto", Options(threads=options.threads))
+
+    def _place(self, architecture: str, options: Options) -> None:
+        self._placement = Placement(architecture, options)
+        self._forget()
+
+    def _forget(self) -> None:
+        """Drop the engines, which hold packed copies of the weights."""
+        self._runners: dict[tuple[str, ...], Runner] = {}
+        self._shortcut = None
+
+    def _runner(self, padded: tuple[str, ...]) -> Runner:
+        if padded not in self._runners:
+            self._runners.setdefault(padded, Runner(self.graph(padded or False), self._placement))
+        return self._runners[padded]
+
+    def _takes_lengths(self) -> list[str]:
+        """The inputs that may come with lengths."""
+        return [name for name in self._graph.inputs if lengths_name(name) in self._graph.inputs]
+
+    def _padded(self, inputs: Mapping[str, Any]) -> tuple[str, ...]:
+        """Which variant of the graph `run` needs for these inputs."""
+        return ()
+
+    def _prepare(self, x: Any, lengths: Any) -> tuple[Runner, list[Any]]:
+        given = {lengths_name(name): value for name, value in named_lengths(lengths, self._takes_lengths()).items()}
+        runner = self._runner(self._padded(given))
+        names = [name for name in runner.graph.inputs if name not in given]
+        named = dict(zip(names, by_name("x", x, names), strict=True))
+        return runner, by_name("x", named | given, runner.graph.inputs)

@@ -1,0 +1,89 @@
+"""The rewrite to channels-last images, for back ends that keep channels in vector lanes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..graph import Graph, Node, ops
+from .fusion import prune, rebuilt
+
+
+def channels_last(graph: Graph) -> Graph:
+    """Make every op's channel axis its last, with as few transposes between them as possible. Run it before fusion."""
+    return prune(_fold_into_dense(prune(_Mover(graph).graph)))
+
+
+def _moved(op: ops.Op, rank: int) -> tuple[ops.Op, int] | None:
+    """The op's channels-last form and where its channels were, if it has another."""
+    if isinstance(op, ops.Conv | ops.Pool) and not op.channels_last:
+        return replace(op, channels_last=True), 1
+    if isinstance(op, ops.BatchNorm | ops.Dropout | ops.Softmax) and op.axis != rank - 1:
+        return replace(op, axis=rank - 1), op.axis
+    return None
+
+
+class _Mover:
+    """Wraps ops in transposes, and lets these sink through element-wise ops until they cancel."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph.blank()
+        self._sources: dict[str | None, tuple[str, tuple[int, ...]]] = {}
+        self._taken = graph.types
+        for node in graph.nodes:
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        x = node.inputs[0] if node.inputs else None
+        rank = self.graph.types[x].rank if x else 0
+        orders = {self._sources[name][1] if name in self._sources else None for name in node.inputs}
+        if x and (found := _moved(node.op, rank)):
+            move = ops.Transpose((*(axis for axis in range(rank) if axis != found[1]), found[1]))
+            inner = self._transpose(node.name, move.order, x, self._fresh(f"{node.output}/in"))
+            self._wrap(replace(node, op=found[0], inputs=(inner, *node.inputs[1:])), move.inverse.order)
+        elif x and isinstance(node.op, ops.Transpose):
+            self._transpose(node.name, node.op.order, x, node.output)
+        elif isinstance(node.op, ops.Activation | ops.Binary) and len(orders) == 1 and (order := orders.pop()):
+            self._wrap(replace(node, inputs=tuple(self._sources[name][0] for name in node.inputs)), order)
+        else:
+            self.graph.append(node)
+
+    def _wrap(self, node: Node, order: tuple[int, ...]) -> None:
+        inner = self._fresh(f"{node.output}/out")
+        self.graph.append(replace(node, outputs=(inner,)))
+        self._transpose(node.name, order, inner, node.output)
+
+    def _transpose(self, name: str, order: tuple[int, ...], x: str, y: str) -> str:
+        if x in self._sources:
+            x, earlier = self._sources[x]
+            order = tuple(earlier[axis] for axis in order)
+        shape = self.graph.types[x].shape
+        moving = [axis for axis in order if shape[axis] != 1]
+        op = ops.Reshape(tuple(shape[axis] for axis in order)) if moving == sorted(moving) else ops.Transpose(order)
+        self.graph.append(Node(f"{name}/layout", op, (x,), (y,)))
+        self._sources[y] = x, order
+        return y
+
+    def _fresh(self, name: str) -> str:
+        while name in self._taken or name in self.graph.types:
+            name += "'"
+        return name
+
+
+def _fold_into_dense(graph: Graph) -> Graph:
+    """Where a transposed image is flattened into a Dense with constant weights, reorder the weights instead."""
+    graph = graph.bound({})
+    producers = {node.outputs[0]: node for node in graph.nodes}
+    nodes = []
+    for node in graph.nodes:
+        flatten = producers.get(node.inputs[0]) if isinstance(node.op, ops.Dense) else None
+        move = producers.get(flatten.inputs[0]) if flatten and isinstance(flatten.op, ops.Reshape) else None
+        if flatten and move and isinstance(move.op, ops.Transpose) and move.op.order[0] == 0:
+            weight, image = graph.constant(node.inputs[1]), graph.types[move.output]
+            if weight is not None and graph.types[flatten.output].shape == (image.shape[0], len(weight)):
+                rows = np.arange(len(weight)).reshape(1, *image.sized(1)[1:]).transpose(move.op.inverse.order)
+                flat = graph.fresh(f"{node.output}/flat")
+                nodes.append(replace(flatten, inputs=move.inputs, outputs=(flat,)))
+                reordered = graph.array(f"{node.name}.weight", weight[rows.ravel()])
+                node = replace(node, inputs=(flat, reordered, *node.inputs[2:]))
+        nodes.append(node)
+    return rebuilt(graph, nodes)

@@ -1,0 +1,118 @@
+"""Rewrites that remove work or merge neighbouring nodes. Each returns a new graph; outputs keep their order."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ..graph import Graph, Node, ops
+
+_Rule = Callable[[Graph, Node, Node], Node | None]
+
+
+def rebuilt(graph: Graph, nodes: Iterable[Node]) -> Graph:
+    result = graph.blank()
+    for node in nodes:
+        result.append(node)
+    return result
+
+
+def prune(graph: Graph) -> Graph:
+    """Drop the nodes, outputs and constants that nobody reads, and give each output of the graph a node of its own."""
+    needed, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if needed.intersection(node.outputs):
+            outputs = tuple(name if name in needed or not node.op.outputs_optional else None for name in node.outputs)
+            kept.append(replace(node, outputs=outputs))
+            needed.update(filter(None, node.inputs))
+    arrays = {name: values for name, values in graph.arrays.items() if name in needed or name in graph.roles}
+    result = rebuilt(replace(graph, arrays=arrays), reversed(kept))
+    for position, name in enumerate(graph.outputs):
+        if name in graph.inputs or name in arrays or name in graph.outputs[:position]:
+            result.outputs[position] = result.add(name, ops.Reshape(graph.types[name].shape), name)
+    return result
+
+
+def without_no_ops(graph: Graph, *, training: bool) -> Graph:
+    """Skip identities, dropout outside training, and masks in front of ops that never read padding."""
+    masks = {(node.output, node.inputs[1]): node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Mask)}
+    same: dict[str | None, str | None] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = node.inputs
+        if isinstance(node.op, ops.Recurrent | ops.SequencePool) and inputs[:2] in masks:
+            inputs = (masks[str(inputs[0]), inputs[1]], *inputs[1:])
+        inputs = tuple(same.get(name, name) for name in inputs)
+        if (
+            node.op == ops.IDENTITY
+            or (isinstance(node.op, ops.Dropout) and not (training and node.op.rate))
+            or (isinstance(node.op, ops.Reshape) and node.op.shape == graph.types[str(inputs[0])].shape)
+        ):
+            same[node.output] = inputs[0]
+        else:
+            nodes.append(replace(node, inputs=inputs))
+    return prune(rebuilt(replace(graph, outputs=[str(same.get(name, name)) for name in graph.outputs]), nodes))
+
+
+def fuse_endings(graph: Graph, *, training: bool) -> Graph:
+    """Merge activations, and batch norms with constant statistics, into the Dense or Conv that feeds them."""
+
+    def rule(graph: Graph, first: Node, second: Node) -> Node | None:
+        if not isinstance(first.op, ops.Affine) or len(first.inputs) > 3 or getattr(first.op, "pool", None):
+            return None
+        if isinstance(second.op, ops.BatchNorm) and not training:
+            return _fold_batch_norm(graph, first, second)
+        fits = isinstance(second.op, ops.Activation) and (second.op.from_output or not training)
+        if fits and first.op.activation == ops.IDENTITY:
+            return replace(first, op=replace(first.op, activation=second.op))  # type: ignore[arg-type]
+        return None
+
+    return _merge_pairs(graph, rule)
+
+
+def fuse_pools(graph: Graph) -> Graph:
+    """Merge pooling into the convolution that feeds it. For inference only."""
+
+    def rule(graph: Graph, first: Node, second: Node) -> Node | None:
+        conv, pool = first.op, second.op
+        if isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and not conv.pool:
+            return replace(first, op=replace(conv, pool=pool)) if conv.channels_last == pool.channels_last else None
+        return None
+
+    return _merge_pairs(graph, rule)
+
+
+def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:
+    """Offer `rule` each node together with the producer of its first input, where it is that value's only reader."""
+    graph = graph.bound({})
+    readers = graph.readers()
+    nodes: dict[str | None, Node] = {}
+    for node in graph.nodes:
+        source = node.inputs[0] if node.inputs else None
+        merged = rule(graph, nodes[source], node) if source in nodes and len(readers[str(source)]) == 1 else None
+        if merged:
+            del nodes[source]
+            node = replace(merged, outputs=node.outputs, fused=(*merged.fused, node.name, *node.fused))
+        nodes[next(filter(None, node.outputs))] = node
+    return prune(rebuilt(graph, nodes.values()))
+
+
+def _fold_batch_norm(graph: Graph, product: Node, norm: Node) -> Node | None:
+    """Fold into the weights or, behind an activation, into the product's scale and shift."""
+    assert isinstance(product.op, ops.Affine) and isinstance(norm.op, ops.BatchNorm)
+    x, weight, bias = (*product.inputs, None)[:3]
+    channels_first = isinstance(product.op, ops.Conv) and not product.op.channels_last
+    tensor = graph.types[product.output]
+    operands = [graph.constant(name) for name in (weight, bias, *norm.inputs[1:]) if name]
+    arrays = [array.astype(np.float64) for array in operands if array is not None]
+    if len(arrays) < len(operands) or norm.op.axis != (1 if channels_first else tensor.rank - 1):
+        return None
+    gamma, beta, mean, variance = arrays[-4:]
+    scale = gamma / np.sqrt(variance + norm.op.epsilon)
+    shift = beta - mean * scale
+    if product.op.activation == ops.IDENTITY:
+        kept, new = (x,), {"weight": arrays[0] * scale, "bias": shift + (arrays[1] * scale if bias else 0)}
+    else:
+        kept, new = (x, weight, bias), {"scale": scale, "shift": shift}  # type: ignore[assignment]
+    names = (graph.array(f"{product.name}.{name}", values.astype(tensor.dtype)) for name, values in new.items())
+    return replace(product, inputs=(*kept, *names))

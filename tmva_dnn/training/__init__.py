@@ -1,0 +1,1 @@
+"""Training: samples, optimisers, schedules and the loop over epochs."""
