@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DataError, OptionError, ShapeError, nearest, one_of, whole
+from .errors import OptionError, ShapeError, nearest, one_of, whole
 from .graph import EVENTS, FLOATS, Graph, ops
 from .inputs import lengths_name
 from .layers.base import Builder, Flow, Layer, LayerReport, as_layers
@@ -70,7 +70,7 @@ class Blueprint(Record):
             function = ops.Activation("sigmoid") if self.task == "binary" else ops.Softmax(graph.types[y].rank - 1)
             y = graph.add("output", function, y)
         for index, transform in reversed(list(enumerate(self.target_transforms if transformed else ()))):
-            y = _fitted(transform).build_inverse(graph, f"target_{index + 1}", y)
+            y = transform.build(graph, f"target_{index + 1}", y, inverse=True)
         y = builder.cleaned(Flow(y, flow.lengths, clean=False)).value
         graph.outputs = [graph.add("y", ops.IDENTITY, y)]
         return graph
@@ -94,7 +94,7 @@ class Blueprint(Record):
         for name in self.inputs:
             value = name
             for index, transform in enumerate(self.transforms[name] if transformed else ()):
-                value = _fitted(transform).build(graph, f"{name}.{type(transform).__name__.lower()}_{index + 1}", value)
+                value = transform.build(graph, f"{name}.{type(transform).__name__.lower()}_{index + 1}", value)
             lengths = graph.input(lengths_name(name), (EVENTS,), "int32") if name in padded else None
             builder.name = name
             flow = builder.inputs[name] = builder.cleaned(Flow(value, lengths, clean=False))
@@ -113,7 +113,3 @@ def _chain(given: Any) -> tuple[Transform, ...]:
     return chain
 
 
-def _fitted(transform: Transform) -> Transform:
-    if not transform.fitted:
-        raise DataError(f"{type(transform).__name__} has not seen any events yet; call fit first")
-    return transform

@@ -1,0 +1,141 @@
+"""Transforms that subtract an offset and then scale or mix the columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, ShapeError
+from ..graph import ops
+from ..records import Array
+from .base import Stage, Transform
+
+_BLOCK_ELEMENTS = 1 << 18
+_LEAST_SPREAD = 1e-30
+_LEAST_EIGENVALUE = 1e-9
+_NEGLIGIBLE_SHIFT = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear(Transform):
+    """y = (x - offset) factor, where `factor` is a vector, or a matrix [inputs, outputs] that mixes the columns.
+
+    Subtracting first keeps the digits of a column whose mean is far larger than its spread.
+    """
+
+    offset: Any = field(default=None, kw_only=True)
+    factor: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.offset is not None or self.factor is not None:
+            self._set(offset=np.array(self.offset, np.float64), factor=np.array(self.factor, np.float64))
+            if self.offset.ndim != 1 or self.factor.shape not in (self.offset.shape, self.offset.shape * 2):
+                raise ShapeError(f"{self!r}: offset must be a vector, and factor a vector or square matrix as long")
+            if not (np.isfinite(self.offset).all() and np.isfinite(self.factor).all()):
+                raise DataError(f"{self!r}: offset and factor must be finite")
+
+    @property
+    def fitted(self) -> bool:
+        return self.offset is not None
+
+    @property
+    def inverse_factor(self) -> Any:
+        return 1 / self.factor if self.factor.ndim == 1 else np.linalg.inv(self.factor)
+
+    def _fitted_columns(self) -> int:
+        return len(self.offset)
+
+    def _apply(self, stage: Stage, value: str) -> str:
+        rounded = self.offset.astype(stage.dtype)
+        if rounded.any():
+            value = stage.add(ops.Binary("sub"), value, stage.spread(rounded, 0))
+        value = _times(stage, value, self.factor)
+        lost = rounded - self.offset
+        shift = lost * self.factor if self.factor.ndim == 1 else lost @ self.factor
+        if np.abs(shift).max() > _NEGLIGIBLE_SHIFT:
+            value = stage.add(ops.Binary("add"), value, stage.spread(shift, 0))
+        return value
+
+    def _undo(self, stage: Stage, value: str) -> str:
+        return stage.add(ops.Binary("add"), _times(stage, value, self.inverse_factor), stage.spread(self.offset, 0))
+
+
+def _times(stage: Stage, value: str, factor: Array) -> str:
+    if factor.ndim == 1:
+        return stage.add(ops.Binary("mul"), value, stage.spread(factor, 1))
+    matrix = np.eye(stage.width)
+    matrix[np.ix_(stage.chosen, stage.chosen)] = factor
+    return stage.add(ops.Dense(), value, matrix)
+
+
+def reciprocal(spread: Array) -> Any:
+    """1 / spread, but 1 for a constant column."""
+    return 1 / np.where(np.abs(spread) > _LEAST_SPREAD, spread, 1)
+
+
+def _deviations(rows: Array, weights: Array, centre: Array) -> Iterator[tuple[Array, Array]]:
+    """Blocks of rows less `centre` in float64, each with its rows' shares of the total weight."""
+    block, total = max(_BLOCK_ELEMENTS // rows.shape[1], 64), weights.sum()
+    for first in range(0, len(rows), block):
+        yield np.subtract(rows[first : first + block], centre, dtype=np.float64), weights[first : first + block] / total
+
+
+def _mean(rows: Array, weights: Array) -> Any:
+    """Summed around the first row, so that a constant column's mean is exact."""
+    return rows[0] + sum(shares @ block for block, shares in _deviations(rows, weights, rows[0]))
+
+
+def _covariance(rows: Array, weights: Array, mean: Array) -> Any:
+    return sum((block.T * shares) @ block for block, shares in _deviations(rows, weights, mean))
+
+
+class Normalize(Linear):
+    """Maps each column's range to [-1, 1]. Values outside the fitted range are not clipped."""
+
+    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
+        low, high = rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
+        return {"offset": (low + high) / 2, "factor": reciprocal((high - low) / 2)}
+
+
+class Scale(Linear):
+    """Divides each column by its largest absolute value, so zeros stay zeros."""
+
+    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
+        largest = np.abs([rows.min(0), rows.max(0)], dtype=np.float64).max(0)
+        return {"offset": np.zeros_like(largest), "factor": reciprocal(largest)}
+
+
+class Standardize(Linear):
+    """Gives each column a mean of 0 and a standard deviation of 1."""
+
+    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
+        mean = _mean(rows, weights)
+        variance: Any = sum(shares @ np.square(block) for block, shares in _deviations(rows, weights, mean))
+        return {"offset": mean, "factor": reciprocal(np.sqrt(variance))}
+
+
+class Decorrelate(Linear):
+    """Standardises the columns and multiplies by the inverse square root of their correlation matrix.
+
+    The results are uncorrelated with unit variance. Directions in which the events do not vary are left unscaled.
+    """
+
+    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
+        mean = _mean(rows, weights)
+        covariance = _covariance(rows, weights, mean)
+        scale = reciprocal(np.sqrt(np.diag(covariance)))
+        values, vectors = np.linalg.eigh(covariance * scale * scale[:, None])
+        root = np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 1))
+        return {"offset": mean, "factor": scale[:, None] * ((vectors / root) @ vectors.T)}
+
+
+class PCA(Linear):
+    """Centres the columns and rotates them onto their principal axes, largest variance first, without scaling."""
+
+    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
+        mean = _mean(rows, weights)
+        axes = np.linalg.eigh(_covariance(rows, weights, mean))[1][:, ::-1]
+        leading = axes[np.abs(axes).argmax(0), np.arange(len(axes))]
+        return {"offset": mean, "factor": axes * np.sign(leading)}

@@ -1,0 +1,136 @@
+"""Transforms that send each column through its own cumulative distribution, as a piecewise linear table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..errors import DataError, ShapeError
+from ..graph import ops
+from ..records import Array
+from .base import Stage, Transform
+
+_MOST_POINTS = 128
+_LEVELS = 512
+_LEAST_SHARE = 1e-9
+
+
+def normal_quantile(shares: Array) -> Array:
+    """The inverse of the standard normal distribution function, which NumPy lacks."""
+    from statistics import NormalDist
+
+    return np.fromiter(map(NormalDist().inv_cdf, shares.tolist()), np.float64, len(shares))
+
+
+def simplified(x: Array, y: Array, tolerance: float, most: int | None = None) -> Array:
+    """Indices of few points whose polygon stays within `tolerance` of all points, or of the `most` that come nearest.
+
+    Each round splits every segment that is too far off at its worst point. x must rise.
+    """
+    kept = np.unique([0, len(x) - 1])
+    while room := (most or len(x)) - len(kept):
+        error = np.abs(np.interp(x, x[kept], y[kept]) - y)
+        worst = np.repeat(np.maximum.reduceat(error, kept), np.diff(kept, append=len(x)))
+        new = np.flatnonzero((error == worst) & (error > tolerance))
+        if not len(new):
+            break
+        kept = np.sort(np.concatenate([kept, new[np.argsort(-error[new], kind="stable")[:room]]]))
+    return kept
+
+
+def stacked(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    """The fields of a `Table`, from the knots and values of each column."""
+    points = max(2, *(len(knots) for knots, _ in tables))
+    padded = np.empty((2, len(tables), points))
+    for column, table in enumerate(tables):
+        padded[:, column] = np.take(table, np.arange(points), axis=1, mode="clip")
+    return {"knots": padded[0], "values": padded[1]}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table(Transform):
+    """Interpolates linearly between `knots` and `values`, both [columns, points], and is constant beyond them.
+
+    A fitted value goes to the middle of its share of the weight, so equal values, such as a sentinel, stay equal and
+    apart from the others. `histograms` has, for a transform read from a TMVA file, each column's bin edges and contents.
+    """
+
+    tolerance: ClassVar[float]
+    knots: Any = field(default=None, kw_only=True)
+    values: Any = field(default=None, kw_only=True)
+    histograms: tuple[tuple[Array, Array], ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.knots is not None or self.values is not None:
+            self._set(knots=np.array(self.knots, np.float64), values=np.array(self.values, np.float64))
+            if self.knots.ndim != 2 or self.knots.shape != self.values.shape:
+                raise ShapeError(f"{self!r}: knots and values must both have the shape (columns, points)")
+            if not np.isfinite([self.knots, self.values]).all() or (np.diff(self.knots) < 0).any():
+                raise DataError(f"{self!r}: knots and values must be finite, and the knots must not fall")
+
+    @property
+    def fitted(self) -> bool:
+        return self.knots is not None
+
+    def shaped(self, shares: Array) -> Array:
+        """The result for a value that has this share of the weight below it."""
+        return shares
+
+    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
+        even = bool((weights == weights[0]).all())
+        tables = [self._table(*_distribution(column, None if even else weights)) for column in rows.T]
+        return {**stacked(tables), "histograms": ()}
+
+    def _table(self, points: Array, shares: Array) -> tuple[Array, Array]:
+        """Thin a distribution to the points on both sides of fixed levels, dense in the tails, and then simplify it."""
+        levels = np.concatenate([np.linspace(0, 1, _LEVELS), 1 / (1 + np.exp(np.linspace(-20, 20, 2 * _LEVELS)))])
+        above = np.searchsorted(shares, levels)
+        candidates = np.unique(np.clip([above - 1, above], 0, len(points) - 1))
+        knots, values = points[candidates].astype(np.float64), self.shaped(shares[candidates])
+        kept = simplified(knots, values, self.tolerance, _MOST_POINTS)
+        return knots[kept], values[kept]
+
+    def _fitted_columns(self) -> int:
+        return len(self.knots)
+
+    def _apply(self, stage: Stage, value: str) -> str:
+        return _looked_up(stage, value, self.knots, self.values)
+
+    def _undo(self, stage: Stage, value: str) -> str:
+        return _looked_up(stage, value, np.maximum.accumulate(self.values, 1), self.knots)
+
+
+def _distribution(column: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The distinct values in order, and for each the share of the weight below it plus half of its own."""
+    if weights is None:
+        points, counts = np.unique(column, return_counts=True)
+    else:
+        points, position = np.unique(column, return_inverse=True)
+        counts = np.bincount(position, weights)
+    total = np.cumsum(counts)
+    return points, (total - counts / 2) / total[-1]
+
+
+def _looked_up(stage: Stage, value: str, knots: Array, values: Array) -> str:
+    found = stage.add(ops.Interpolate(), value, stage.spread(knots, 0), stage.spread(values, 0))
+    if len(stage.chosen) == stage.width:
+        return found
+    others = stage.add(ops.Binary("mul"), value, stage.spread(np.zeros(len(knots)), 1))
+    return stage.graph.add(stage.name, ops.Binary("add"), found, others)
+
+
+class Uniformize(Table):
+    """Makes each column uniform between 0 and 1."""
+
+    tolerance = 0.002
+
+
+class Gaussianize(Table):
+    """Makes each column a standard normal."""
+
+    tolerance = 0.015
+
+    def shaped(self, shares: Array) -> Array:
+        return normal_quantile(np.clip(shares, _LEAST_SHARE, 1 - _LEAST_SHARE))
