@@ -111,5 +111,3 @@ def _chain(given: Any) -> tuple[Transform, ...]:
     if not all(isinstance(transform, Transform) for transform in chain):
         raise OptionError(f"transforms must be a list such as [Standardize()], not {given!r}")
     return chain
-
-
