@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ..errors import ShapeError
 from ..records import Array, Record
 from .ops.base import Op
-from .sizes import EVENTS, Dim, Shape, Size, bind
+from .sizes import Dim, Shape, Size, bind, has_events
 from .tensor import Tensor
 
 Role = Literal["weight", "bias", "statistic"]
@@ -127,11 +127,11 @@ class Graph:
     def eventwise(self) -> bool:
         """Whether each event is computed alone at inference, so that a call can be cut into chunks of events."""
         computed = [name for node in self.nodes for name in node.outputs if name is not None]
-        inputs = [tensor for tensor in map(self.types.__getitem__, self.inputs) if _has_events(tensor.shape)]
+        inputs = [tensor for tensor in map(self.types.__getitem__, self.inputs) if has_events(tensor.shape)]
         return (
             bool(inputs)
             and all(
-                tensor.per_event and not _has_events(tensor.shape[1:])
+                tensor.per_event and not has_events(tensor.shape[1:])
                 for tensor in inputs + [self.types[name] for name in computed + self.outputs]
             )
             and not any(node.op.mixes_events for node in self.nodes)
@@ -152,10 +152,6 @@ class Graph:
         except ShapeError as error:
             raise ShapeError(f"{name}: {error}") from None
         return types if isinstance(types, tuple) else (types,)
-
-
-def _has_events(shape: Shape) -> bool:
-    return any(isinstance(size, Size) and size.names >= EVENTS.names for size in shape)
 
 
 def _bound(value: Any, sizes: Mapping[str, Dim]) -> Any:

@@ -74,6 +74,10 @@ def bind(size: Dim, values: Mapping[str, Dim]) -> Dim:
     return sum(terms, start=0)
 
 
+def has_events(shape: Shape) -> bool:
+    return any(isinstance(size, Size) and size.names >= EVENTS.names for size in shape)
+
+
 def product(sizes: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for size in sizes:

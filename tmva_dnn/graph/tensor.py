@@ -10,6 +10,7 @@ from ..records import Array, Record
 from .sizes import EVENTS, Dim, Shape, known
 
 FLOATS = ("float32", "float64")
+DTYPES = (*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,17 @@ from .base import Call, Op, StepState
 from .conv import Conv
 from .dense import Affine, Dense
 from .dropout import Dropout
+from .indexing import Gather, InRange, Scatter, Slice, TopK
 from .interpolate import Interpolate
-from .layout import Concat, Reshape, Transpose
+from .layout import Concat, Expand, Reshape, Transpose
+from .logic import Cast, Compare, Where
 from .loss import Loss
+from .matmul import MatMul
 from .normalization import BatchNorm
 from .pool import Pool
 from .recurrent import Recurrent
 from .sequence import Mask, SequencePool
+from .sources import Deferred, Random, Range
 
 __all__ = [
     "IDENTITY",
@@ -21,20 +25,33 @@ __all__ = [
     "BatchNorm",
     "Binary",
     "Call",
+    "Cast",
+    "Compare",
     "Concat",
     "Conv",
+    "Deferred",
     "Dense",
     "Dropout",
+    "Expand",
+    "Gather",
+    "InRange",
     "Interpolate",
     "Loss",
     "Mask",
+    "MatMul",
     "Op",
     "Pool",
+    "Random",
+    "Range",
     "Recurrent",
     "Reduce",
     "Reshape",
+    "Scatter",
     "SequencePool",
+    "Slice",
     "Softmax",
     "StepState",
+    "TopK",
     "Transpose",
+    "Where",
 ]

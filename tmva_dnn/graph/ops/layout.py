@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import ShapeError
 from ...records import Array
 from ..sizes import Shape, product
-from ..tensor import Tensor, expect, expect_axis
+from ..tensor import Tensor, broadcast, expect, expect_axis
 from .base import Arrays, Call, Op
 
 
@@ -56,6 +56,22 @@ class Transpose(Op):
 
     def differentiable(self, position: int) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class Expand(Op):
+    """x repeated along its axes of size 1 to fill `shape`, which has as many axes."""
+
+    shape: Shape
+
+    def infer(self, x: Tensor) -> Tensor:
+        if x.rank != len(self.shape) or broadcast(x.shape, self.shape) != self.shape:
+            raise ShapeError(f"cannot expand {x} to {x.shaped(*self.shape)}")
+        return x.shaped(*self.shape)
+
+    def forward(self, call: Call, x: Array) -> Any:
+        """An open event count stays as x has it; storing the result broadcasts that axis."""
+        return np.broadcast_to(x, [size if isinstance(size, int) else len(x) for size in self.shape])
 
 
 @dataclass(frozen=True)
