@@ -1,7 +1,7 @@
 """A network without its weights, and the graphs that it builds."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from .errors import OptionError, ShapeError, nearest, one_of, whole
 from .graph import EVENTS, FLOATS, Graph, ops
 from .inputs import lengths_name
 from .layers.base import Builder, Flow, Layer, LayerReport, as_layers
-from .layers.basic import Join
+from .layers.basic import BatchNorm, Dropout, Join
+from .layers.images import AveragePool1D, Conv1D, MaxPool1D
 from .records import Array, Record
 from .transforms import Transform
 
@@ -42,7 +43,7 @@ class Blueprint(Record):
             raise OptionError(f"transforms: there is no input {name!r}{nearest(name, inputs)}")
         self._set(layers=as_layers(self.layers), inputs=inputs, task=one_of("task", self.task, _LOSSES))
         self._set(
-            transforms={name: _chain(chains.get(name)) for name in inputs},
+            transforms={name: self._oriented(name, _chain(chains.get(name))) for name in inputs},
             target_transforms=_chain(self.target_transforms),
         )
         self._set(loss=ops.Loss(self.loss or _LOSSES[self.task]).kind, seed=whole("seed", self.seed, 0))
@@ -53,6 +54,12 @@ class Blueprint(Record):
             raise OptionError("a network with several inputs must start with a Join layer")
         if self.target_transforms and self.task != "regression":
             raise OptionError("target_transforms are for regression only")
+        if self.task == "regression" and any(transform.fit_class is not None for transform in self.every_transform):
+            raise OptionError("fit_class is for classifiers only")
+
+    @property
+    def every_transform(self) -> list[Transform]:
+        return [transform for chain in (*self.transforms.values(), self.target_transforms) for transform in chain]
 
     def describe(self, weights: dict[str, Array]) -> tuple[list[LayerReport], tuple[int, ...]]:
         """Check the layers and draw missing weights. Returns each layer's report and the shape of one output."""
@@ -60,6 +67,14 @@ class Blueprint(Record):
         shape = builder.shape(flow)
         if self.task == "multiclass" and shape[-1] < 2:
             raise ShapeError("a multiclass network needs one output for each class, and so at least two")
+        if self.loss == "softmax_cross_entropy" and shape[-1] < 2:
+            raise ShapeError("the softmax cross-entropy of a single output is always zero; use binary_cross_entropy")
+        for chain, event in (
+            (self.target_transforms, shape),
+            *((self.transforms[n], s) for n, s in self.inputs.items()),
+        ):
+            for transform in chain:
+                transform.chosen(event)
         return builder.reports, shape
 
     def prediction(self, weights: dict[str, Array], padded: Collection[str] = (), *, transformed: bool = True) -> Graph:
@@ -85,6 +100,16 @@ class Blueprint(Record):
         event_weights = graph.input(graph.fresh("weights"), (EVENTS,), self.dtype)
         graph.outputs = [graph.add("loss", ops.Loss(str(self.loss)), flow.value, targets, event_weights)]
         return graph
+
+    def _oriented(self, name: str, chain: tuple[Transform, ...]) -> tuple[Transform, ...]:
+        """An input that goes into a 1D convolution or pooling has its channels first, unlike a sequence."""
+        layers: Sequence[Layer] = self.layers
+        if layers and isinstance(layers[0], Join):
+            layers = layers[0].branches.get(name, ())
+        first = next((layer for layer in layers if not isinstance(layer, Dropout | BatchNorm)), None)
+        if not isinstance(first, Conv1D | MaxPool1D | AveragePool1D):
+            return chain
+        return tuple(step if step.per or step.fitted else replace(step, per="channel") for step in chain)
 
     def _body(self, weights: dict[str, Array], padded: Collection[str], *, transformed: bool) -> tuple[Builder, Flow]:
         graph = Graph()

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .errors import DataError, OptionError, ShapeError, nearest, whole
 from .graph import Graph
 from .inputs import converted, lengths_name, named_lengths, numbers
 from .labels import Labels
-from .layers import Layer
+from .layers import Dense, Layer, Reshape
 from .model import Model
 from .records import Array
 from .runner import Runner
@@ -22,7 +23,10 @@ from .training.history import Epoch, History
 from .training.loop import Fit, Settings
 from .training.optimizers import Adam, Optimizer
 from .training.sample import Sample
+from .training.strategy import Strategy
 from .transforms import Transform
+
+Auto = Literal["auto"]
 
 
 class Network(Model):
@@ -49,10 +53,36 @@ class Network(Model):
     def _start(self, blueprint: Blueprint, weights: dict[str, Array], architecture: str, options: Options) -> None:
         self.blueprint, self._weights = blueprint, weights
         self._reports, self.output_shape = blueprint.describe(weights)
-        self.labels = Labels()
+        self.labels, self.strategy = Labels(), Strategy()
         self.steps_taken = 0
         self._trained_padded: tuple[str, ...] = ()
         self._place(architecture, options)
+
+    @classmethod
+    def from_tmva_options(
+        cls,
+        options: str,
+        input_shape: Sequence[int] | None = None,
+        task: str = "binary",
+        *,
+        outputs: int | None = None,
+        variables: Sequence[str] = (),
+        classes: Sequence[str] = (),
+        architecture: str | None = None,
+        seed: int | None = None,
+        dtype: Any = "float32",
+        **settings: Any,
+    ) -> "Network":
+        """A network from a MethodDL booking string, whose `fit` follows the TrainingStrategy; see docs/tmva.md."""
+        from .formats.tmva.booking import Booking
+
+        booking = Booking(options, input_shape, task, outputs, variables, classes)
+        self = cls.__new__(cls)
+        self._start(
+            booking.blueprint(dtype, seed), {}, architecture or booking.architecture(), Options().changed(**settings)
+        )
+        self.labels, self.strategy = booking.labels, booking.strategy
+        return self
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -79,22 +109,31 @@ class Network(Model):
         y: Any = None,
         sample_weight: Any = None,
         lengths: Any = None,
-        epochs: int = 30,
-        batch_size: int = 128,
-        optimizer: Optimizer | None = None,
-        validation: Any = 0.2,
-        patience: int | None = 10,
+        epochs: int | Auto = "auto",
+        batch_size: int | Auto = "auto",
+        optimizer: Optimizer | Auto | None = "auto",
+        validation: Any = "auto",
+        patience: int | Auto | None = "auto",
         progress: bool = True,
         *,
         shuffle: bool = True,
         callbacks: Sequence[Callable[[Epoch], Any]] = (),
     ) -> History:
-        """Train from the present weights with a fresh optimiser. docs/training.md describes the arguments."""
-        settings = Settings(
-            epochs, batch_size, Adam() if optimizer is None else optimizer, patience, progress, shuffle, callbacks
+        """Train from the present weights with a fresh optimiser. docs/training.md describes the arguments.
+
+        "auto" stands for 30 epochs, batches of 128, Adam(1e-3), a validation share of 0.2 and a patience of 10, or
+        for what the TrainingStrategy of `from_tmva_options` says.
+        """
+        strategy = self.strategy.overridden(
+            validation, epochs=epochs, batch_size=batch_size, optimizer=optimizer or "auto", patience=patience
         )
-        sample = Sample.of(self.blueprint, self.output_shape, x, y, sample_weight, lengths)
-        return Fit(self, sample, validation, settings).run()
+        settings = Settings(strategy, progress, shuffle, callbacks)
+        if strategy.open_outputs and not self.steps_taken and y is not None:
+            self._settle_outputs(numbers("y", y))
+        sample = Sample.of(
+            self.blueprint, self.output_shape, self._flattened(x), y, sample_weight, lengths, labels=self.labels
+        )
+        return Fit(self, sample, settings).run()
 
     def get_weights(self) -> dict[str, Array]:
         """Copies of all weights and running statistics, by "layer.array"."""
@@ -123,11 +162,7 @@ class Network(Model):
         """
         events = whole("events", events)
         if not training:
-            fitted = all(
-                t.fitted
-                for chain in (*self.blueprint.transforms.values(), self.blueprint.target_transforms)
-                for t in chain
-            )
+            fitted = all(transform.fitted for transform in self.blueprint.every_transform)
             graph = self.blueprint.prediction(self._weights, self._trained_padded, transformed=fitted)
             return Runner(graph, self._placement).explain(events, sizes)
         objective = Objective(self.blueprint.objective(self._weights, self._trained_padded), Adam().update(), events)
@@ -157,7 +192,9 @@ class Network(Model):
         return self.summary()
 
     def _stored(self) -> dict[str, Any]:
-        progress = {"steps_taken": self.steps_taken, "padded": self._trained_padded}
+        progress: dict[str, Any] = {"steps_taken": self.steps_taken, "padded": self._trained_padded}
+        if self.strategy != Strategy():
+            progress["strategy"] = self.strategy
         return {
             "kind": "network",
             "labels": self.labels,
@@ -173,7 +210,33 @@ class Network(Model):
         for name in weights.keys() - stored["weights"].keys():
             raise KeyError(name)
         self.labels, self.steps_taken, self._trained_padded = stored["labels"], stored["steps_taken"], stored["padded"]
+        self.strategy = stored.get("strategy", self.strategy)
         return self
+
+    def _settle_outputs(self, y: Array) -> None:
+        """Give the last layer one unit for each class or target in y. What is wrong with y is reported later."""
+        width = y.shape[1] if y.ndim == 2 else 1
+        if self.task == "multiclass" and width == 1:
+            width = max(len(np.unique(y)), 2)
+        *body, last = self.layers
+        if isinstance(last, Dense) and width and width != last.units:
+            blueprint = replace(self.blueprint, layers=(*body, replace(last, units=width)))
+            weights = {key: w for key, w in self._weights.items() if key.rpartition(".")[0] != self._reports[-1].name}
+            self._reports, self.output_shape = blueprint.describe(weights)
+            self.blueprint, self._weights = blueprint, weights
+            self._forget()
+
+    def _flattened(self, x: Any) -> Any:
+        """A network that starts by reshaping a flat event, as those from TMVA do, also takes it in that shape."""
+        first = self.layers[0] if self.layers else None
+        if isinstance(first, Reshape) and isinstance(x, np.ndarray) and x.shape[1:] == first.shape:
+            (shape,) = self.blueprint.inputs.values()
+            if shape == (math.prod(first.shape),):
+                return x.reshape(len(x), *shape)
+        return x
+
+    def _prepare(self, x: Any, lengths: Any) -> tuple[Runner, list[Any]]:
+        return super()._prepare(self._flattened(x), lengths)
 
     def _takes_lengths(self) -> list[str]:
         return [name for name, shape in self.blueprint.inputs.items() if len(shape) == 2]

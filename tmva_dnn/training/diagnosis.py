@@ -9,10 +9,13 @@ from ..records import Array
 
 
 def first_non_finite(graph: Graph, weights: Mapping[str, Array], batch: Sequence[Array]) -> str:
-    """The name of the first node that has a weight, or gives a value on this batch, that is NaN or infinite."""
+    """The first node that has a weight, or gives a value on this batch, that is NaN or infinite; else the last layer.
+
+    `graph` ends in the loss.
+    """
     values = {**graph.arrays, **weights, **dict(zip(graph.inputs, batch, strict=True))}
     with np.errstate(all="ignore"):
-        for node in graph.nodes:
+        for node in graph.nodes[:-1]:
             results = node.op.forward(ops.Call(), *(name and values[name] for name in node.inputs))
             results = results if isinstance(results, tuple) else (results,)
             values.update(
@@ -23,4 +26,4 @@ def first_non_finite(graph: Graph, weights: Mapping[str, Array], batch: Sequence
             own = [name for name in node.inputs if name in weights] + list(node.outputs)
             if not all(np.isfinite(values[name]).all() for name in own if name):
                 return node.name
-    return graph.nodes[-1].name
+    return graph.nodes[-2].name

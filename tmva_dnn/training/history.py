@@ -11,7 +11,11 @@ class Epoch:
     index: int
     loss: float
     validation_loss: float | None
-    network: Any
+    network: Any = field(repr=False)
+
+    def __str__(self) -> str:
+        held_out = "" if self.validation_loss is None else f", validation {self.validation_loss:.4f}"
+        return f"epoch {self.index + 1}, loss {self.loss:.4f}{held_out}"
 
 
 @dataclass

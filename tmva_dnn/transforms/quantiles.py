@@ -53,7 +53,7 @@ class Table(Transform):
     """Interpolates linearly between `knots` and `values`, both [columns, points], and is constant beyond them.
 
     A fitted value goes to the middle of its share of the weight, so equal values, such as a sentinel, stay equal and
-    apart from the others. `histograms` has, for a transform read from a TMVA file, each column's bin edges and contents.
+    apart from the others. `histograms` has, for a transform read from a TMVA file, each column's edges and contents.
     """
 
     tolerance: ClassVar[float]
