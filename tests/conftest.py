@@ -11,6 +11,7 @@ import pytest
 import tmva_dnn as td
 
 os.environ.setdefault("TMVA_DNN_DEBUG", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ARCHITECTURES = ("numpy", "cpu", "cuda", "cudnn")
 CHECKOUT = Path(__file__).resolve().parents[1]

@@ -1,0 +1,95 @@
+"""Options, timing and the closing tables. A test that takes a `workload` runs for each of them."""
+
+import os
+import time
+
+import pytest
+
+_ROUND_SECONDS = 0.02
+_RESULTS = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--threads", type=int, default=2, help="threads for every contender (default 2)")
+    parser.addoption("--seconds", type=float, default=0.6, help="time spent on each figure (default 0.6)")
+    parser.addoption("--neighbours", action="store_true", help="time shapes near the workloads in their place")
+
+
+def pytest_configure(config):
+    """Keep to as many CPUs as threads before NumPy and JAX size their pools, which have no other limit here."""
+    if hasattr(os, "sched_setaffinity"):
+        cpus = sorted(os.sched_getaffinity(0))[: config.getoption("threads")]
+        os.sched_setaffinity(0, cpus)
+        config.option.threads = len(cpus)
+    from .results import Results
+
+    config.stash[_RESULTS] = Results()
+
+
+def pytest_generate_tests(metafunc):
+    from .workloads import NEIGHBOURS, WORKLOADS
+
+    own = {name for mark in metafunc.definition.iter_markers("parametrize") for name in _names(mark.args[0])}
+    if "workload" in metafunc.fixturenames and "workload" not in own:
+        workloads = NEIGHBOURS if metafunc.config.getoption("neighbours") else WORKLOADS
+        only_recurrent = metafunc.definition.get_closest_marker("recurrent")
+        metafunc.parametrize("workload", [w for w in workloads if w.recurrent or not only_recurrent], ids=str)
+
+
+def _names(argnames):
+    return argnames.replace(" ", "").split(",") if isinstance(argnames, str) else argnames
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.section(f"{config.getoption('threads')} threads; ratio = best other contender / tmva_dnn")
+    for text in config.stash[_RESULTS].tables():
+        terminalreporter.write_line(f"{text}\n")
+
+
+@pytest.fixture
+def threads(request):
+    return request.config.getoption("threads")
+
+
+@pytest.fixture
+def record(request):
+    """`record(kind, row, contender, value, unit)` puts a figure into the closing tables."""
+    return request.config.stash[_RESULTS].add
+
+
+@pytest.fixture
+def timed(request, benchmark, record):
+    """`timed(kind, row, contender, call, per=1)` records the median time of a warm `call`, divided by `per`."""
+
+    def measure(kind, row, contender, call, per=1):
+        benchmark.group = f"{kind}: {row}"
+        benchmark.extra_info.update(contender=contender, per=per)
+        _wait_until_idle()
+        seconds = _warm_up(call)
+        iterations = max(1, round(_ROUND_SECONDS / seconds))
+        rounds = max(2, round(request.config.getoption("seconds") / (seconds * iterations)))
+        benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+        if benchmark.stats:
+            record(kind, row, contender, benchmark.stats["median"] / per * 1e6, "µs")
+
+    return measure
+
+
+def _warm_up(call):
+    """Call for a moment, and return the seconds that a call took."""
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < 2 * _ROUND_SECONDS or not calls:
+        call()
+        calls += 1
+    return elapsed / calls
+
+
+def _wait_until_idle():
+    """Thread pools spin for a while after their last job, and would take cores from the next contender."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - before < 0.002:
+            return
+    pytest.fail("threads of an earlier contender keep spinning")

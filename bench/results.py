@@ -1,0 +1,41 @@
+"""The figures of a run, as tables of ratios."""
+
+import statistics
+from collections import defaultdict
+
+from tmva_dnn.backends.explanation import table
+
+US = "tmva_dnn"
+
+
+class Results:
+    """Less is better in every figure. A ratio is the best other contender's figure over ours."""
+
+    def __init__(self):
+        self._kinds = defaultdict(lambda: defaultdict(dict))
+
+    def add(self, kind, row, contender, value, unit):
+        self._kinds[f"{kind} ({unit})"][str(row)][contender] = value
+
+    def tables(self):
+        for title, rows in self._kinds.items():
+            contenders = list(dict.fromkeys(name for figures in rows.values() for name in figures))
+            ratios = {row: _ratio(figures) for row, figures in rows.items()}
+            lines = [(title, *contenders, "ratio")]
+            for row, figures in rows.items():
+                lines.append((row, *(_number(figures.get(name)) for name in contenders), _number(ratios[row])))
+            known = list(filter(None, ratios.values()))
+            if len(known) > 1:
+                lines.append(("geometric mean", *[""] * len(contenders), _number(statistics.geometric_mean(known))))
+            yield table(lines)
+
+
+def _ratio(figures):
+    others = [value for name, value in figures.items() if name != US]
+    return min(others) / figures[US] if others and figures.get(US) else None
+
+
+def _number(value):
+    if value is None:
+        return "-"
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
