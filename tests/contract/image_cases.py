@@ -35,7 +35,7 @@ def random_geometry(random, *, pooling=False):
     return sizes, tuple(windows)
 
 
-def _conv_case(events, shape, filters, windows, activation=None, **options):
+def conv_case(events, shape, filters, windows, activation=None, **options):
     name = f"conv-{label(events, *shape, filters)}-{window_label(windows)}-{activation or 'linear'}"
     name += "".join(f"-{option}{value}" for option, value in options.items())
     return Case(name, lambda s: conv(s, s.input(shape), filters, windows, activation, **options), events)
@@ -43,28 +43,28 @@ def _conv_case(events, shape, filters, windows, activation=None, **options):
 
 def _conv_cases():
     for i, (channels, filters) in enumerate(((1, 1), (1, 10), (3, 16), (10, 10), (4, 17), (16, 33), (17, 5), (33, 65))):
-        yield _conv_case(1 + i % 5, (channels, 3 + i % 4, 13 - i), filters, (SAME, SAME), ("relu", None)[i % 2])
-    yield _conv_case(2, (32, 18, 33), 32, (SAME, SAME), "tanh")
-    yield _conv_case(2, (130, 4, 5), 140, (SAME, SAME), "tanh")
-    yield _conv_case(70, (2, 5, 5), 6, (SAME, SAME), "sigmoid")
-    yield _conv_case(1, (3, 40, 50), 8, (Window(5, 2, 1, 2, 2),) * 2, "silu")
-    yield _conv_case(3, (9, 4, 7), 20, (Window(1), Window(1)), bias=False)
-    yield _conv_case(5, (3, 4, 5), 7, (Window(4), Window(5)))
-    yield _conv_case(4, (5, 1, 1), 3, (SAME, SAME))
-    yield _conv_case(3, (2, 3, 3), 4, (Window(2, 1, 1, 3, 3), Window(1, 3, 1, 2, 0)))
-    yield _conv_case(3, (18, 6, 5), 18, (SAME, SAME), "relu", groups=18)
-    yield _conv_case(3, (34, 4, 5), 38, (SAME, Window(2)), groups=2)
-    yield _conv_case(6, (7, 90), 19, (Window(5, 1, 2, 8, 0),), "tanh")
-    yield _conv_case(2, (2, 4, 5, 3), 5, (SAME, Window(2, 2), Window(2)))
+        yield conv_case(1 + i % 5, (channels, 3 + i % 4, 13 - i), filters, (SAME, SAME), ("relu", None)[i % 2])
+    yield conv_case(2, (32, 18, 33), 32, (SAME, SAME), "tanh")
+    yield conv_case(2, (130, 4, 5), 140, (SAME, SAME), "tanh")
+    yield conv_case(70, (2, 5, 5), 6, (SAME, SAME), "sigmoid")
+    yield conv_case(1, (3, 40, 50), 8, (Window(5, 2, 1, 2, 2),) * 2, "silu")
+    yield conv_case(3, (9, 4, 7), 20, (Window(1), Window(1)), bias=False)
+    yield conv_case(5, (3, 4, 5), 7, (Window(4), Window(5)))
+    yield conv_case(4, (5, 1, 1), 3, (SAME, SAME))
+    yield conv_case(3, (2, 3, 3), 4, (Window(2, 1, 1, 3, 3), Window(1, 3, 1, 2, 0)))
+    yield conv_case(3, (18, 6, 5), 18, (SAME, SAME), "relu", groups=18)
+    yield conv_case(3, (34, 4, 5), 38, (SAME, Window(2)), groups=2)
+    yield conv_case(6, (7, 90), 19, (Window(5, 1, 2, 8, 0),), "tanh")
+    yield conv_case(2, (2, 4, 5, 3), 5, (SAME, Window(2, 2), Window(2)))
     random = np.random.default_rng(1)
     for i in range(20):
         sizes, windows = random_geometry(random)
         groups = (1, 1, 1, 2, 3)[i % 5]
         channels, filters = (groups * int(n) for n in random.integers(1, (6, 20)))
-        yield _conv_case(1 + i % 6, (channels, *sizes), filters, windows, (None, "tanh")[i % 2], groups=groups)
+        yield conv_case(1 + i % 6, (channels, *sizes), filters, windows, (None, "tanh")[i % 2], groups=groups)
 
 
-def _pool_case(kind, shape, windows, note="", change=lambda x: x, *, count_padding=False, trains=True):
+def pool_case(kind, shape, windows, note="", change=lambda x: x, *, count_padding=False, trains=True):
     name = f"pool-{kind}-{label(*shape)}-{window_label(windows)}{'-count_padding' * count_padding}{note}"
     return alone(name, ops.Pool(kind, tuple(windows), count_padding), shape, 5, change, trains=trains)
 
@@ -73,17 +73,17 @@ def _pool_cases():
     halve, overlap = (Window(2, 2),) * 2, (Window(3, 1, 1, 1, 1), Window(2))
     for kind in ("max", "average"):
         for channels in (1, 10, 16, 35):
-            yield _pool_case(kind, (channels, 6, 7), halve if channels > 10 else overlap)
-        yield _pool_case(kind, (17, 18, 19), (Window(18), Window(19)))
-        yield _pool_case(kind, (3, 5, 6), halve, "-nan", lambda x: np.where(x > 1.3, np.nan, x), trains=False)
+            yield pool_case(kind, (channels, 6, 7), halve if channels > 10 else overlap)
+        yield pool_case(kind, (17, 18, 19), (Window(18), Window(19)))
+        yield pool_case(kind, (3, 5, 6), halve, "-nan", lambda x: np.where(x > 1.3, np.nan, x), trains=False)
     for windows in (halve, overlap):
-        yield _pool_case("max", (9, 6, 6), windows, "-ties", lambda x: np.round(x) - 5)
-    yield _pool_case("max", (4, 9, 8), (Window(2, 1, 2), Window(3, 2, 2)))
+        yield pool_case("max", (9, 6, 6), windows, "-ties", lambda x: np.round(x) - 5)
+    yield pool_case("max", (4, 9, 8), (Window(2, 1, 2), Window(3, 2, 2)))
     random = np.random.default_rng(2)
     for i in range(15):
         sizes, windows = random_geometry(random, pooling=True)
         shape = (int(random.integers(1, 20)), *sizes)
-        yield _pool_case("average" if i % 3 else "max", shape, windows, count_padding=i % 3 == 2)
+        yield pool_case("average" if i % 3 else "max", shape, windows, count_padding=i % 3 == 2)
 
 
 def _chain_cases():

@@ -15,7 +15,10 @@ _FENCE = 65  # Elements around a caller's array. The odd number leaves it aligne
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`draw` adds inputs and nodes to a Sketch and returns the outputs. `slack` multiplies the tolerance."""
+    """`draw` adds inputs and nodes to a Sketch and returns the outputs. `slack` multiplies the tolerance.
+
+    `keeps_nan` says that NaN in the first input shows in the first output. `fixed` binds the event count in the graph.
+    """
 
     name: str
     draw: Callable
@@ -23,6 +26,8 @@ class Case:
     trains: bool = True
     elementwise: bool = False
     slack: float = 1
+    keeps_nan: bool = True
+    fixed: bool = False
 
     def __str__(self):
         return self.name
@@ -46,7 +51,7 @@ class Sketch:
         outputs = case.draw(self)
         self.graph.outputs = [outputs] if isinstance(outputs, str) else list(outputs)
         self.upstream = [self.normal(self.graph.types[name].sized(self.events)) for name in self.graph.outputs]
-        if not self.graph.eventwise:
+        if case.fixed or not self.graph.eventwise:
             self.graph, self.events = self.graph.bound({"events": self.events}), 1
 
     def normal(self, shape, scale=1.0):
@@ -160,7 +165,7 @@ class _Fenced:
         self._untouched = []
 
     def copy(self, name, values, *, writable=False):
-        memory = np.full(values.size + 2 * _FENCE, np.nan if values.dtype.kind == "f" else 1 << 30, values.dtype)
+        memory = np.full(values.size + 2 * _FENCE, np.nan if values.dtype.kind == "f" else 99, values.dtype)
         array = memory[_FENCE:-_FENCE].reshape(values.shape)
         array[...] = values
         array.flags.writeable = writable
@@ -169,7 +174,7 @@ class _Fenced:
         return array
 
     def blank(self, name, tensor, events):
-        return self.copy(name, np.full(tensor.sized(events), 12345, tensor.dtype), writable=True)
+        return self.copy(name, np.full(tensor.sized(events), 123, tensor.dtype), writable=True)
 
     def check(self):
         for name, part, before in self._untouched:

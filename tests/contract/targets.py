@@ -57,6 +57,9 @@ def assert_close(results, expected, context, *, slack=1, elementwise=False):
     """
     assert results.keys() == expected.keys(), context
     for name, got in results.items():
+        if expected[name].dtype.kind != "f":
+            np.testing.assert_array_equal(got, expected[name], f"{name}, {context}", strict=True)
+            continue
         with np.errstate(all="ignore"):
             want = expected[name].astype(got.dtype)
             assert got.shape == want.shape, f"{name}, {context}"

@@ -66,7 +66,7 @@ def test_inference(case, target):
         engine = target.backend(variant).engine(sketch.graph)
         results = infer(sketch, engine)
         assert_close(results, expected, variant, **case.close())
-        if sketch.graph.eventwise and not variant.debug:
+        if sketch.graph.eventwise and case.keeps_nan and not variant.debug:
             check_nan_stays_in_its_event(sketch, engine, results)
         if sketch.graph.eventwise:
             last = infer(sketch, engine, {name: values[-1:] for name, values in sketch.values.items()})

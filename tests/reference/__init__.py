@@ -1,0 +1,1 @@
+"""The float64 `numpy` definitions, held against finite differences and PyTorch."""
