@@ -43,10 +43,10 @@ class MissingExtraError(Error, ImportError):
     """An optional dependency is not installed."""
 
 
-def nearest(name: object, known: Iterable[str]) -> str:
+def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return " (did you mean ...?)" for a misspelt name, or nothing if no known name is close."""
     spellings = {word.lower(): word for word in known}
-    close = difflib.get_close_matches(str(name).lower(), spellings, n=3)
+    close = difflib.get_close_matches(str(name).lower(), spellings, n=3, cutoff=cutoff)
     return f" (did you mean {' or '.join(repr(spellings[word]) for word in close)}?)" if close else ""
 
 

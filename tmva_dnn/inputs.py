@@ -1,6 +1,7 @@
 """Checks what callers pass as events, and brings it into the form that engines take."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,32 @@ def lengths_name(name: str) -> str:
 
 def on_device(array: object) -> bool:
     return hasattr(array, "__cuda_array_interface__")
+
+
+def is_dataset(given: object) -> bool:
+    """Asks without importing anything: a Dataset cannot exist before its module does."""
+    return isinstance(given, getattr(sys.modules.get(f"{__package__}.data.dataset"), "Dataset", ()))
+
+
+def column_names(given: Any) -> list[Any] | None:
+    """The names in a data frame, an Arrow table, an awkward or structured array or a dict of arrays; else None."""
+    if isinstance(given, np.ndarray):
+        return list(given.dtype.names) if given.dtype.names else None
+    if isinstance(given, Mapping):
+        plain = all(hasattr(column, "ndim") and column_names(column) is None for column in given.values())
+        return list(given) if plain and given else None
+    for attribute in ("column_names", "columns", "fields"):
+        if hasattr(type(given), attribute):
+            return list(getattr(given, attribute)) or None
+    return None
+
+
+def has_names(given: Any, inputs: Collection[str], knows_names: bool) -> bool:
+    """Whether these events are a dataset or a table, whose columns are then matched by name."""
+    if isinstance(given, Mapping):
+        columns = knows_names or len(given) > 1
+        return len(inputs) == 1 and columns and given.keys().isdisjoint(inputs) and column_names(given) is not None
+    return is_dataset(given) or any(isinstance(name, str) for name in column_names(given) or ())
 
 
 def numbers(name: str, given: Any) -> Any:
@@ -56,6 +83,10 @@ def by_name(what: str, given: Any, names: list[str]) -> list[Any]:
     for name in names:
         if name not in given:
             raise DataError(f"{what}: the input {name!r} is missing")
+        if has_names(given[name], (), knows_names=False):
+            raise DataError(
+                f"{what}: the columns of {name!r} would not be matched by name; pass an array, or one Dataset for all"
+            )
     return [numbers(name, given[name]) for name in names]
 
 

@@ -1,15 +1,17 @@
 """A model that predicts, whether it was trained here or read from a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from .backends.explanation import Explanation
 from .backends.options import Options
 from .backends.registry import Placement
 from .errors import ArchitectureError, DataError, whole
 from .graph import Graph
-from .inputs import by_name, lengths_name, named_lengths
+from .inputs import by_name, has_names, lengths_name, named_lengths
 from .labels import Labels
 from .runner import Runner
 
@@ -43,9 +45,13 @@ class Model:
         return self
 
     def predict(self, x: Any, lengths: Any = None) -> Any:
-        """The first output for events x: an array, or a dict of arrays if there are several inputs."""
+        """The first output for events x: an array, a dict of arrays for several inputs, a table or a dataset."""
         if lengths is None and self._shortcut is not None and (y := self._shortcut(x)) is not None:
             return y
+        if self._is_table(x):
+            if lengths is not None:
+                raise DataError("lengths must be left out for a table or dataset; a Collection supplies them")
+            return np.concatenate(list(self._scores(x)))
         runner, arrays = self._prepare(x, lengths)
         y = runner.run(arrays)[0]
         if lengths is None:
@@ -73,11 +79,11 @@ class Model:
 
         onnx.write(self.graph(lengths), path, self.labels)
 
-    def to_tmva(self, path: Path) -> None:
-        """Write a weight file for TMVA::Reader."""
+    def to_tmva(self, path: Path, *, variables: Sequence[str] = ()) -> None:
+        """Write a weight file for TMVA::Reader. `variables` names the columns of a model that was trained on arrays."""
         from .formats import tmva
 
-        tmva.write(self._stored(), path)
+        tmva.write(self._stored(), path, variables)
 
     def to_cpp(self, path: Path, *, lengths: Any = None, **options: Any) -> None:
         """Write a standalone C++17 header. `lengths` is as for `graph`; docs/cpp.md has the options."""
@@ -145,6 +151,27 @@ class Model:
     def _padded(self, inputs: Mapping[str, Any]) -> tuple[str, ...]:
         """Which variant of the graph `run` needs for these inputs."""
         return ()
+
+    def _event_shapes(self) -> dict[str, tuple[Any, ...]]:
+        """The shape of one event for each input, lengths aside."""
+        graph = self._runner(()).graph
+        lengths = {lengths_name(name) for name in self._takes_lengths()}
+        return {name: graph.types[name].shape[1:] for name in graph.inputs if name not in lengths}
+
+    def _is_table(self, x: Any) -> bool:
+        inputs = self._event_shapes() if isinstance(x, Mapping) and self.labels.variables else ()
+        return has_names(x, inputs, bool(self.labels.variables))
+
+    def _scores(self, table: Any) -> Iterator[Any]:
+        """The first output for a table or dataset, chunk by chunk. Without events there is one empty chunk."""
+        from .data.matching import for_prediction
+
+        events = None
+        for events in for_prediction(table, self.labels, self._event_shapes()):
+            yield self.predict(events.x, events.lengths)
+        if events is None:
+            runner = self._runner(())
+            yield runner.run([np.empty(0) for _ in runner.graph.inputs])[0]
 
     def _prepare(self, x: Any, lengths: Any) -> tuple[Runner, list[Any]]:
         given = {lengths_name(name): value for name, value in named_lengths(lengths, self._takes_lengths()).items()}

@@ -1,0 +1,56 @@
+"""Options and checks that several commands share."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import OptionError
+
+SOURCES = "A SOURCE is a ROOT, Parquet or CSV file or a glob; a ROOT file may name its tree, as in events.root:tree."
+
+
+def add_command(commands: Any, name: str, run: Any, summary: str, epilog: str | None = None) -> Any:
+    parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=epilog)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_reading(group: Any, variables: str) -> None:
+    group.add_argument("--tree", help="the tree in ROOT files that name none (default: the only one)")
+    group.add_argument("--variables", nargs="+", action="extend", metavar="EXPR", help=variables)
+    group.add_argument("--decimal", metavar="MARK", help="'.' or ',', for a CSV file that leaves it in doubt")
+
+
+def add_running(parser: Any) -> None:
+    group = parser.add_argument_group("running")
+    group.add_argument("--architecture", metavar="NAME", help="one of those that `tmva-dnn architectures` lists")
+    group.add_argument("--threads", type=int, metavar="N", help="default: the cores that this process may use")
+    group.add_argument("-q", "--quiet", action="store_true", default=None, help="show no progress bar")
+
+
+def expressions(words: Sequence[str] | None) -> list[str] | None:
+    """Expressions may be separate arguments, or be separated by commas outside brackets."""
+    found = []
+    for word in words or ():
+        depth = start = 0
+        for place, character in enumerate(f"{word},"):
+            depth += (character in "([") - (character in ")]")
+            if place == len(word) or (character == "," and not depth):
+                found.append(word[start:place].strip())
+                start = place + 1
+    return list(filter(None, found)) if words else None
+
+
+def check_outputs(outputs: Sequence[str | Path], inputs: Iterable[str | Path]) -> None:
+    """Before any work is done: each output can be written, and takes the place of no input."""
+    taken = [os.path.realpath(path) for path in inputs]
+    for output in outputs:
+        path = Path(os.path.realpath(output))
+        if str(path) in taken:
+            raise OptionError(f"writing {output} would destroy another file of this command; choose another name")
+        if path.is_dir():
+            raise OptionError(f"cannot write {output}: it is a folder")
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise OptionError(f"cannot write {output}: the folder {path.parent} does not exist or is read-only")
+        taken.append(str(path))
