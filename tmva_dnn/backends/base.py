@@ -1,13 +1,17 @@
 """What an architecture provides. Layers, models and the training loop see nothing else of it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ..graph import Graph, Tensor, ops
 from ..records import Array
 from ..schedule import Memory, Parameters, Schedule, Update, prune
+from ..schedule.memory import allocate, borrow
 from .explanation import Explanation
 from .options import Options
 
@@ -168,6 +172,17 @@ class Backend(ABC):
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         """Rewrite a graph as suits this architecture. The inputs keep their names, and the outputs their order."""
         return prune(graph)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+        """An array in this architecture's memory, aligned for use as a scratchpad or workspace."""
+        return allocate(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+    def borrow(self, name: str, buffer: object, nbytes: int) -> Any:
+        """Check a scratchpad or workspace that the caller supplies, and return it as `Passes.run` takes it."""
+        return borrow(name, buffer, nbytes)
+
+    def to_host(self, array: Any) -> Array:
+        return np.asarray(array)
 
     @abstractmethod
     def engine(self, graph: Graph) -> Engine:

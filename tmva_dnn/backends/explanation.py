@@ -11,6 +11,7 @@ class StepReport(NamedTuple):
     fused: tuple[str, ...]
     scratchpad_bytes: int
     workspace_bytes: int
+    output_bytes: int
     declined: tuple[str, ...] = ()
 
 
@@ -47,11 +48,11 @@ class Explanation(Text):
         arena_bytes: int,
         passed_over: Mapping[str, str] | None = None,
     ) -> "Explanation":
-        header = ("step", "op", "implementation", "fused", "scratchpad bytes", "workspace bytes")
+        header = ("step", "op", "implementation", "fused", "scratchpad bytes", "workspace bytes", "output bytes")
         lines = [
             f"architecture: {architecture}",
             *(f"passed over {name}: {reason}" for name, reason in (passed_over or {}).items()),
-            table([header, *((*step[:3], ", ".join(step.fused) or "-", *step[4:6]) for step in steps)]),
+            table([header, *((*step[:3], ", ".join(step.fused) or "-", *step[4:7]) for step in steps)]),
             *(f"{step.name}: {reason}" for step in steps for reason in step.declined),
             f"arena: {arena_bytes:,} bytes",
         ]

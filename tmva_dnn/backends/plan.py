@@ -28,16 +28,15 @@ class Plan:
                 self._implement(index, backward.get(id(step.node)))
 
     def explain(self, arena_bytes: int, threads: int = 1) -> Explanation:
-        """A step's bytes are its kernel's bookings and the outputs that it hands to later steps."""
+        """A step's output bytes are what it hands to later steps through the arena."""
         reports = []
         for index, (bookings, declined) in self._notes.items():
             node, booked = self.schedule.steps[index].node, {"scratchpad": 0, "workspace": 0}
-            for booking in bookings + [self.tensors[name] for name in node.outputs if name in self.tensors]:
+            for booking in bookings:
                 booked[booking.kind] += booking.nbytes * (threads if booking.private else 1)
-            op, kernel = type(node.op).__name__, self.kernels[index].name
-            reports.append(
-                StepReport(node.name, op, kernel, node.fused, booked["scratchpad"], booked["workspace"], (*declined,))
-            )
+            outputs = sum(self.tensors[name].nbytes for name in node.outputs if name in self.tensors)
+            what = node.name, type(node.op).__name__, self.kernels[index].name, node.fused
+            reports.append(StepReport(*what, booked["scratchpad"], booked["workspace"], outputs, tuple(declined)))
         return Explanation(self.backend.describe(), reports, arena_bytes)
 
     def _implement(self, index: int, backward: int | None) -> None:

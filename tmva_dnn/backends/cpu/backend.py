@@ -1,0 +1,48 @@
+"""The `cpu` architecture's entry point."""
+
+from ...errors import OptionError
+from ...graph import Graph
+from ...schedule import Schedule, fuse_pools, optimized
+from ..base import Backend, Engine, Objective, Passes, Trainer
+from ..options import Options
+from . import instruction_sets, threads
+from .engine import CpuEngine
+from .kernels import KERNELS
+from .kernels.base import Target
+from .kernels.conv_tables import ALGORITHMS
+from .passes import CpuPasses
+from .trainer import CpuTrainer
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    kernels = KERNELS
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        options.allow(self.name, device=(None,), precision=("full",))
+        options.allow_convolutions(self.name, *ALGORITHMS)
+        self.instruction_set = instruction_sets.chosen()
+        self.threads = options.threads or threads.available()
+        if self.threads > (most := instruction_sets.runtime().MOST_THREADS):
+            raise OptionError(f"threads must be at most {int(most)}, not {self.threads}")
+
+    def describe(self) -> str:
+        return self._target(self.threads).describe()
+
+    def prepare(self, graph: Graph, *, training: bool) -> Graph:
+        graph = optimized(graph, training=training)
+        return graph if training or self.options.scratchpad_limit is not None else fuse_pools(graph)
+
+    def engine(self, graph: Graph) -> Engine:
+        return CpuEngine(self.prepare(graph, training=False), self._target(self.threads))
+
+    def passes(self, schedule: Schedule, capacity: int) -> Passes:
+        team = self.threads if self.options.debug else threads.worthwhile(schedule.graph.work(capacity), self.threads)
+        return CpuPasses(schedule, capacity, self._target(team))
+
+    def trainer(self, objective: Objective) -> Trainer:
+        return CpuTrainer(objective, self, self._target(self.threads))
+
+    def _target(self, count: int) -> Target:
+        return Target(self.kernels, self.instruction_set, self.options, count)

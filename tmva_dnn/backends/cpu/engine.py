@@ -1,0 +1,99 @@
+"""Inference: each thread takes chunks of events through the whole graph, in an arena of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...graph import Graph
+from ...records import Array
+from ...schedule import Schedule
+from ..base import Engine
+from ..explanation import Explanation
+from . import threads
+from .kernels.base import Target
+from .kernels.fallback import Fallback
+from .program import Compiled
+
+_CHUNK_BYTES = 1 << 19  # of activations, to stay in the second-level cache
+_FEWEST, _MOST = 8, 96  # events in a chunk
+_RUN_WORK = 1 << 32  # multiply-adds for each thread between two chances for Ctrl-C
+_SHORTCUT_WORK = 1 << 28
+_TEAM_WEIGHT_BYTES = 1 << 20
+
+
+def chunk_events(graph: Graph) -> int:
+    """As many events as keep the activations in cache, or more if that is what it takes to pay for reading the weights."""
+    largest = max((tensor.nbytes(1) for tensor in graph.types.values() if tensor.per_event), default=1)
+    weights = sum(array.nbytes for array in graph.arrays.values())
+    return min(max(max(_CHUNK_BYTES, weights) // (2 * largest + 1), _FEWEST), _MOST)
+
+
+class _Route:
+    """A program with the arenas that no caller is using at present."""
+
+    def __init__(self, compiled: Compiled, callers: int) -> None:
+        self.compiled, self.callers = compiled, callers
+        self.program = compiled.program(compiled.commands())
+        self.idle: list[Array] = []
+
+    def run(self, tensors: Sequence[Array], events: int, chunk: int, count: int) -> None:
+        try:
+            scratchpad = self.idle.pop()
+        except IndexError:
+            scratchpad = self.compiled.allocate(self.callers)
+        with self.compiled.guarded(scratchpad, min(count, self.callers)):
+            self.program.run(self.compiled.bases(scratchpad, tensors), events, chunk, count)
+        self.idle.append(scratchpad)
+
+
+class CpuEngine(Engine):
+    """A call with too few events to share out, on large weights, goes to a team that splits the weights instead."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.threads, self.work = graph, target.threads, max(graph.work(), 1)
+        schedule, external = Schedule(graph), graph.inputs + graph.outputs
+        self.eventwise = all(graph.types[name].per_event for name in graph.outputs)
+        self.capacity = chunk_events(graph) if self.eventwise else 1
+        self.thread_events = 1 if target.options.debug else -(-threads.THREAD_WORK // self.work)
+        self.solo = _Route(Compiled(schedule, self.capacity, replace(target, threads=1), external), self.threads)
+        self.team, self.team_events = self.solo, 0
+        team_size = self.threads if target.options.debug else threads.worthwhile(self.work // 4, self.threads)
+        if team_size > 1 and (not self.eventwise or sum(a.nbytes for a in graph.arrays.values()) > _TEAM_WEIGHT_BYTES):
+            most = min(8 * team_size, _MOST) if self.eventwise else 1
+            compiled = Compiled(schedule, most, replace(target, threads=team_size), external)
+            if not self.eventwise or any(kernel.together and not isinstance(kernel, Fallback) for kernel in compiled.plan.kernels):
+                self.team, self.team_events = _Route(compiled, 1), most
+        if self.eventwise and len(external) == 2 and not target.options.debug:
+            self._offer_shortcut()
+
+    def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
+        types = [self.graph.types[name] for name in self.graph.inputs + self.graph.outputs]
+        outputs = [np.empty(tensor.sized(events), tensor.dtype) for tensor in types[len(inputs) :]]
+        tensors = [*inputs, *outputs]
+        if 0 < events <= self.team_events:
+            self.team.run(tensors, events, events, self.team.compiled.target.threads)
+            return outputs
+        block = self.threads * self.capacity * max(1, _RUN_WORK // (self.work * self.capacity))
+        for first in range(0, events, block):
+            count = min(block, events - first)
+            callers, chunk = self.solo.compiled.runtime.deal(count, self.capacity, self.thread_events, self.threads)
+            rest = [array[first:] if tensor.per_event else array for array, tensor in zip(tensors, types, strict=True)]
+            self.solo.run(rest, count, chunk, callers)
+        return outputs
+
+    def explain(self, events: int) -> Explanation:
+        if events <= self.team_events:
+            return self.team.compiled.explain()
+        compiled = self.solo.compiled
+        callers, _ = compiled.runtime.deal(events, self.capacity, self.thread_events, self.threads)
+        plan = compiled.explain()
+        return Explanation(replace(compiled.target, threads=callers).describe(), plan.steps, callers * plan.arena_bytes)
+
+    def _offer_shortcut(self) -> None:
+        solo, compiled = self.solo, self.solo.compiled
+        x, y = (np.empty(t.sized(0), t.dtype) for t in map(self.graph.types.__getitem__, compiled.external))
+        events = range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2)
+        sharing = (self.capacity, self.thread_events, self.threads)
+        self.shortcut = compiled.runtime.Shortcut(compiled, solo.program, solo.idle, x, y, events, *sharing, compiled.arenas.shared.nbytes)

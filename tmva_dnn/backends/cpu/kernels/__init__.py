@@ -1,0 +1,32 @@
+"""The Python side of the CPU kernels: each books its memory and describes its step to the Cython side."""
+
+from . import pointwise, strided
+from .conv import Conv
+from .dense import Dense
+from .fallback import Fallback
+from .norm import BatchNorm
+from .pool import Pool
+from .recurrent import Recurrent
+
+KERNELS = (
+    Dense,
+    Conv,
+    Pool,
+    Recurrent,
+    BatchNorm,
+    pointwise.Activation,
+    pointwise.Dropout,
+    pointwise.Interpolate,
+    pointwise.Loss,
+    pointwise.Mask,
+    pointwise.SequencePool,
+    pointwise.Softmax,
+    strided.Binary,
+    strided.Concat,
+    strided.Expand,
+    strided.Reduce,
+    strided.Reshape,
+    strided.Slice,
+    strided.Transpose,
+    Fallback,
+)

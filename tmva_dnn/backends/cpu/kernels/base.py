@@ -1,0 +1,151 @@
+"""What the CPU kernels share: how they see the plan, and how they describe sizes and memory to the Cython side."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ....graph import FLOATS, Tensor, known, ops
+from ....records import Array
+from ....schedule import Booking, Memory, Step
+from ....schedule.memory import allocate, round_up
+from ...base import Kernel, Problem
+from ...options import Options
+from .. import instruction_sets
+
+Command = tuple[int, Any]
+Fields = dict[str, Any]
+
+
+@dataclass
+class Target:
+    """What a plan's kernels are made for. `packed` holds constant weights, and may be shared between plans."""
+
+    name: ClassVar[str] = "cpu"
+    kernels: Sequence[type[Kernel]]
+    instruction_set: str
+    options: Options
+    threads: int = 1
+    lean: bool = False
+    packed: dict[Hashable, tuple[Array, Array]] = field(default_factory=dict)
+
+    def describe(self) -> str:
+        return f"cpu ({self.instruction_set}, {self.threads} thread{'s' * (self.threads > 1)})"
+
+
+class Operands(NamedTuple):
+    """The references of a step's tensors, 0 where one is absent, and `at` for those of bookings."""
+
+    inputs: list[int]
+    outputs: list[int]
+    output_gradients: list[int]
+    input_gradients: list[int]
+    at: Callable[[Booking | None], int]
+    step: Step
+    named: Callable[[str], tuple[int, Tensor]]
+
+
+class Partials(NamedTuple):
+    """The threads' copies of a gradient, which the program adds up."""
+
+    booking: Booking
+    copies: int
+    stride: int
+    size: int
+
+
+class CpuKernel(Kernel):
+    """Turns a step into commands. A thread works on its own events, unless the kernel runs `together`.
+
+    Such a kernel gets barriers around it. A `chunkable` one gives the same results if a batch comes in pieces.
+    """
+
+    together = False
+    chunkable = True
+    backend: Target
+
+    def __init__(self, problem: Problem, backend: Target) -> None:
+        super().__init__(problem, backend)
+        self.dtype = problem.output.dtype
+        self.partials: dict[int, Partials] = {}
+        self._tables: list[Array] = []
+
+    @classmethod
+    def declines(cls, problem: Problem, backend: Target) -> str | None:
+        if problem.output.dtype not in FLOATS:
+            return f"it has no {problem.output.dtype} version"
+        if not all(tensor.count(1) for tensor in (*problem.inputs, *problem.outputs) if tensor):
+            return "a tensor is empty"
+        return None
+
+    @property
+    def native(self) -> Any:
+        return instruction_sets.kernels(self.backend.instruction_set, self.dtype)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def forward(self, o: Operands) -> list[Command]:
+        raise NotImplementedError
+
+    def backward(self, o: Operands) -> list[Command]:
+        raise NotImplementedError
+
+    def function(self, activation: ops.Activation) -> Fields:
+        alpha, beta = activation.constants
+        kind = self.native.FUNCTION_KINDS.index(activation.kind)
+        return {"kind": kind, "from_output": activation.from_output, "alpha": alpha, "beta": beta}
+
+    def ending(self, o: Operands) -> Fields:
+        return {"function": self.function(self.problem.op.activation), "scale": o.inputs[3], "shift": o.inputs[4]}
+
+    def table(self, values: Any, dtype: str = "int64") -> int:
+        """Keep an array for as long as the kernel lives, and return its reference."""
+        self._tables.append(np.array(values, dtype))
+        return address(self._tables[-1])
+
+    def prepacked(self, source: Array, layout: Hashable, size: int, pack: Callable[[int], None]) -> int:
+        """The reference of constant weights that `pack` has written, once, to `size` elements at an address."""
+        key = (address(source), layout)
+        if key not in self.backend.packed:
+            packed = allocate(size * self.itemsize)
+            pack(address(packed))
+            self.backend.packed[key] = source, packed
+        return address(self.backend.packed[key][1])
+
+    def book_partials(self, memory: Memory, position: int, copies: int) -> None:
+        if self.problem.wants(position):
+            size = self.problem.input(position).count(1)
+            stride = round_up(size, 32)
+            booking = memory.scratch(f"gradient {position}", (copies, stride), self.dtype, during="update")
+            self.partials[position] = Partials(booking, copies, stride, size)
+
+    def partial(self, o: Operands, position: int, offset: int = 0) -> Fields:
+        if position not in self.partials:
+            return {"first": 0, "stride": 0}
+        booking, copies, stride, _ = self.partials[position]
+        return {"first": o.at(booking) + offset * self.itemsize, "stride": stride if copies > 1 else 0}
+
+    def book_both(self, memory: Memory, name: str, shape: Sequence[int], dtype: str = "", *, private: bool = True) -> list[Booking]:
+        """Scratch for the forward call and, if there is one, for the backward call."""
+        passes: Any = ("forward", "backward") if self.problem.gradients else ("forward",)
+        return [memory.scratch(name, shape, dtype or self.dtype, during=during, private=private) for during in passes]
+
+
+def address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def extent(tensor: Tensor, axes: int | None = None) -> Fields:
+    """The number of rows that the first `axes` axes make up; by default all."""
+    shape = tensor.shape[:axes]
+    if tensor.per_event:
+        return {"fixed": 0, "per_event": math.prod(map(known, shape[1:]))}
+    return {"fixed": math.prod(map(known, shape)), "per_event": 0}
+
+
+def last_size(tensor: Tensor) -> int:
+    return known(tensor.shape[-1])

@@ -1,0 +1,163 @@
+"""Convolution: chooses the three algorithms within the scratchpad limit, and books what they need."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from ....errors import OptionError
+from ....graph import ops
+from ....graph.ops.images import slid
+from ....schedule import Booking, Memory
+from ....schedule.memory import round_up
+from . import conv_tables
+from .base import Command, Fields, Operands, address, extent
+from .pool import OnImages, planar
+
+_PASSES = ("forward", "backward_data", "backward_filter")
+
+
+class _Pass(NamedTuple):
+    """One of the three products. For each group, b is [depth, columns]."""
+
+    algorithm: str
+    source: conv_tables.Source
+    depth: int
+    columns: int
+
+
+class Conv(OnImages):
+    op = ops.Conv
+
+    def book(self, memory: Memory) -> None:
+        problem, op = self.problem, self.problem.op
+        self.z = slid(problem.input(0), op.windows, problem.input(1).shape[-1], channels_last=True)
+        self.windows, self.x_shape = planar(op.windows, problem.input(0))
+        self.z_shape = planar(op.windows, self.z)[1]
+        self.constant = problem.constants[1]
+        needed = (True, problem.wants(0), bool(problem.gradients))
+        choices = [[self._pass(name, algorithm) for algorithm in self._algorithms(name)] for name in itertools.compress(_PASSES, needed)]
+        limit, least = self.backend.options.scratchpad_limit, math.inf
+        for chosen in itertools.product(*choices):
+            self.passes = dict(zip(itertools.compress(_PASSES, needed), chosen, strict=True))
+            trial = Memory("", 0, 1, 2)
+            self._book(trial)
+            nbytes = sum(booking.nbytes * (self.backend.threads if booking.private else 1) for booking in trial.bookings)
+            least = min(least, nbytes)
+            if limit is None or nbytes <= limit:
+                break
+        else:
+            raise OptionError(f"scratchpad_limit={limit} is too small; the least that would do is {least} bytes")
+        self._book(memory)
+        self.name = ", ".join(f"{name} {chosen.algorithm}" for name, chosen in self.passes.items())
+
+    def forward(self, o: Operands) -> list[Command]:
+        op, chosen = self.problem.op, self.passes["forward"]
+        fields = self._gathering(o, "forward", o.inputs[0], o.outputs[0]) | {"bias": o.inputs[2], "ending": self.ending(o)}
+        if (weight := self.constant) is not None:
+            size = self._packed_size(chosen) // op.groups
+
+            def pack(target: int) -> None:
+                for group in range(op.groups):
+                    source = address(weight) + group * chosen.columns * self.itemsize
+                    self.native.pack(source, chosen.depth, chosen.columns, self.z_shape[2], target + group * size * self.itemsize)
+
+            fields["weight"], fields["tables"]["b"] = 0, self.prepacked(weight, (weight.shape, op.groups), size * op.groups, pack)
+        if op.pool:
+            fields |= {"pool": self.pooling(op.pool, self.z), "unpooled": o.at(self.unpooled), "y_size": self.problem.output.count(1)}
+        return [self.native.conv(fields)]
+
+    def backward(self, o: Operands) -> list[Command]:
+        problem, dy, dx = self.problem, o.output_gradients[0], o.input_gradients[0]
+        tables = conv_tables.weight_gradient(self.passes["backward_filter"].source, self.z_shape[2])
+        fields = {
+            "tables": self._describe(o, "backward_filter", tables),
+            "events": extent(self.z, 1),
+            "x_size": math.prod(self.x_shape),
+            "weight_size": problem.input(1).count(1),
+            "function": self.function(problem.op.activation),
+            "x": o.inputs[0],
+            "y": o.outputs[0],
+            "dy": dy,
+            "dweight": self.partial(o, 1),
+            "dbias": self.partial(o, 2),
+            "has_data": bool(dx),
+            "data": self._gathering(o, "backward_data" if dx else "forward", dy, dx),
+        }
+        return [self.native.conv_backward(fields)]
+
+    def _algorithms(self, name: str) -> list[str]:
+        """Those that may be used, fastest first."""
+        asked = getattr(self.backend.options, f"conv_{name}")
+        if asked != "auto" or self.backend.lean:
+            return ["implicit" if asked == "auto" else asked]
+        channels = (self.z_shape if name == "backward_data" else self.x_shape)[2] // self.problem.op.groups
+        if name == "backward_filter" and channels * self.windows[1].kernel < 8:
+            return ["im2col", "padded", "implicit"]
+        return ["implicit"] if channels >= 32 else ["padded", "implicit"]
+
+    def _pass(self, name: str, algorithm: str) -> _Pass:
+        groups, kernel = self.problem.op.groups, [window.kernel for window in self.windows]
+        axis = conv_tables.backward_axis if name == "backward_data" else conv_tables.forward_axis
+        read, written = (self.z_shape, self.x_shape) if name == "backward_data" else (self.x_shape, self.z_shape)
+        source = conv_tables.source(algorithm, list(map(axis, self.windows, self.x_shape)), kernel, read, groups)
+        depth = math.prod(written[:2]) if name == "backward_filter" else math.prod(kernel) * read[2] // groups
+        return _Pass(algorithm, source, depth, written[2] // groups)
+
+    def _packed_size(self, chosen: _Pass) -> int:
+        size: int = self.problem.op.groups * chosen.depth * round_up(chosen.columns, self.native.VECTOR_LANES)
+        return size
+
+    def _book(self, memory: Memory) -> None:
+        def scratch(name: str, size: int, during: Any = "forward") -> Booking | None:
+            return memory.scratch(name, (size,), self.dtype, during=during, private=True) if size else None
+
+        self.scratch = {}
+        for name, chosen in self.passes.items():
+            during, packed = name.partition("_")[0], self._packed_size(chosen)
+            dz_is_a_panel = packed == self.z.count(1) and self.z_shape[2] == chosen.columns <= self.native.PANEL_COLUMNS
+            ready = self.constant is not None if name == "forward" else name == "backward_filter" and dz_is_a_panel
+            self.scratch[name] = (
+                scratch(f"{name} staging", chosen.source.staging_size, during),
+                scratch(f"{name} packed", 0 if ready else packed, during),
+            )
+        self.unpooled = scratch("unpooled", self.z.count(1) if self.problem.op.pool else 0)
+        self.book_partials(memory, 1, self.backend.threads)
+        self.book_partials(memory, 2, self.backend.threads)
+
+    def _describe(self, o: Operands, name: str, tables: conv_tables.Tables) -> Fields:
+        chosen, (staging, packed) = self.passes[name], self.scratch[name]
+        return {
+            "groups": self.problem.op.groups,
+            "columns": chosen.columns,
+            "depth": chosen.depth,
+            "a_step": tables.a_step,
+            "a_group": chosen.source.group,
+            "copies": self.table(chosen.source.copies),
+            "copy_count": len(chosen.source.copies),
+            "tasks": self.table(tables.tasks),
+            "task_count": len(tables.tasks),
+            "segments": self.table(tables.segments),
+            "staging": o.at(staging),
+            "staging_size": chosen.source.staging_size,
+            "b": o.at(packed),
+        }
+
+    def _gathering(self, o: Operands, name: str, source: int, target: int) -> Fields:
+        """The forward pass or the data gradient, with no bias, ending or pooling."""
+        read, written = (self.x_shape, self.z_shape) if name == "forward" else (self.z_shape, self.x_shape)
+        return {
+            "tables": self._describe(o, name, conv_tables.gathering(self.passes[name].source, written[2])),
+            "events": extent(self.z, 1),
+            "x_size": math.prod(read),
+            "z_size": math.prod(written),
+            "y_size": math.prod(written),
+            "taps": math.prod(window.kernel for window in self.windows),
+            "transposed": name != "forward",
+            "x": source,
+            "weight": o.inputs[1],
+            "bias": 0,
+            "ending": {"function": self.function(ops.IDENTITY), "scale": 0, "shift": 0},
+            "y": target,
+            "unpooled": 0,
+            "pool": self.pooling(ops.Pool("max", ()), self.z.shaped(1, 1)),
+        }

@@ -1,0 +1,55 @@
+"""Dense layers."""
+
+from ....graph import ops
+from ....schedule import Memory
+from ....schedule.memory import round_up
+from .base import Command, CpuKernel, Fields, Operands, address, extent
+
+_LEAST_SHARED_WEIGHTS = 1 << 16
+
+
+class Dense(CpuKernel):
+    op = ops.Dense
+
+    def book(self, memory: Memory) -> None:
+        problem, threads = self.problem, self.backend.threads
+        self.inputs, self.outputs = problem.input(1).sized(1)
+        rows, weights = problem.output.count(problem.capacity) // self.outputs, self.inputs * self.outputs
+        self.together = threads > 1 and weights >= max(_LEAST_SHARED_WEIGHTS, rows * (self.inputs + self.outputs))
+        self.constant = problem.constants[1]
+        self.name = "product" + (", packed once" if self.constant is not None else "") + ", split by weights" * self.together
+        depth = max(self.inputs, self.outputs, rows) if problem.gradients else self.inputs
+        panel = min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS)
+        self.panels = self.book_both(memory, "panel", (panel if self.constant is None or problem.gradients else 0,))
+        self.book_partials(memory, 1, 1 if self.together else threads)
+        self.book_partials(memory, 2, threads)
+
+    def forward(self, o: Operands) -> list[Command]:
+        fields = self._fields(o, 0)
+        if (weight := self.constant) is not None:
+
+            def pack(target: int) -> None:
+                self.native.pack(address(weight), self.inputs, self.outputs, self.outputs, target)
+
+            size = self.inputs * round_up(self.outputs, self.native.VECTOR_LANES)
+            fields |= {"packed": True, "weight": self.prepacked(weight, weight.shape, size, pack)}
+        return [self.native.dense(fields)]
+
+    def backward(self, o: Operands) -> list[Command]:
+        gradients = {"dx": o.input_gradients[0], "dweight": self.partial(o, 1), "dbias": self.partial(o, 2)}
+        return [self.native.dense_backward({"layer": self._fields(o, 1), "dy": o.output_gradients[0], **gradients})]
+
+    def _fields(self, o: Operands, backward: int) -> Fields:
+        return {
+            "rows": extent(self.problem.output, -1),
+            "inputs": self.inputs,
+            "outputs": self.outputs,
+            "together": self.together,
+            "packed": False,
+            "x": o.inputs[0],
+            "weight": o.inputs[1],
+            "bias": o.inputs[2],
+            "ending": self.ending(o),
+            "y": o.outputs[0],
+            "panel": o.at(self.panels[backward]),
+        }

@@ -1,0 +1,219 @@
+# The gate maths of the recurrent cells, on up to a panel's worth of hidden units of one step.
+#
+# A plain cell keeps its gates' values for backward. One with ONNX's options keeps their arguments, since not every
+# activation's slope follows from its value.
+
+cdef enum:
+    VANILLA
+    LSTM
+    LINEAR_GRU
+    GRU_GATES  # a GRU that resets first takes two stages, with a product before each
+    GRU_CANDIDATE
+
+CELL_STAGES = "rnn lstm linear_gru gru_gates gru_candidate".split()
+
+cdef struct CellOptions:
+    bint plain
+    bint coupled
+    double clip
+    Function functions[3]
+
+# Pointers are to the first unit of the first row. Rows of h, c, previous and extra are `hidden` long.
+cdef struct Cell:
+    const CellOptions* options
+    size rows
+    size units
+    size hidden
+    bint keep  # whether backward will follow
+    real* gates  # [rows, gates, hidden]: x W + b on entry
+    real* tile  # [rows, gates of the stage, units]: h R
+    real* h  # the state, or in backward its gradient
+    real* c
+    real* previous  # h before this step
+    real* extra  # for backward. LSTM: c before this step; linear GRU: h R + b'; the other GRU: r h
+    const real* linear_bias
+    const real* peepholes
+    real* dgates  # rows as long as the bias
+    real* dpeepholes
+
+cdef struct Gate:
+    vec value
+    vec slope
+
+
+cdef inline vec open_gate(bint plain, const Cell* s, int which, int usual, real* kept, size i, vec a) noexcept nogil:
+    cdef const CellOptions* o = s.options
+    cdef vec y = common_value(usual, a) if plain else any_value(&o.functions[which], v_clamp(a, -o.clip, o.clip))
+    if kept:
+        v_put(kept, i, s.units, y if plain else a)
+    return y
+
+
+cdef inline Gate with_slope(const Function* f, vec x) noexcept nogil:
+    cdef vec y = any_value(f, x)
+    return Gate(y, any_slope(f, y if f.from_output else x))
+
+
+cdef inline Gate kept_gate(bint plain, const Cell* s, int which, int usual, const real* kept, size i) noexcept nogil:
+    cdef const CellOptions* o = s.options
+    cdef vec v = v_get(kept, i, s.units)
+    if plain:
+        return Gate(v, common_slope(usual, v))
+    cdef Gate gate = with_slope(&o.functions[which], v_clamp(v, -o.clip, o.clip))
+    return Gate(gate.value, v_if_greater(v_abs(v), v_splat(o.clip), v_zero(), gate.slope))
+
+
+cdef inline vec peep(bint plain, const Cell* s, int which, size i, vec c, vec a) noexcept nogil:
+    if plain or not s.peepholes:
+        return a
+    return v_fma(v_get(s.peepholes + which * s.hidden, i, s.units), c, a)
+
+
+cdef inline vec argument(const Cell* s, const real* gates, const real* tile, int gate, size i) noexcept nogil:
+    return v_get(gates + gate * s.hidden, i, s.units) + v_get(tile + gate * s.units, i, s.units)
+
+
+cdef inline void advance_lstm(bint plain, const Cell* s, size row, size i) noexcept nogil:
+    cdef size n = s.units, H = s.hidden
+    cdef real* gates = s.gates + row * 4 * H
+    cdef real* kept = gates if s.keep else NULL
+    cdef const real* tile = s.tile + row * 4 * n
+    cdef vec ai = argument(s, gates, tile, 0, i), af = argument(s, gates, tile, 1, i)
+    cdef vec ag = argument(s, gates, tile, 2, i), ao = argument(s, gates, tile, 3, i)
+    cdef vec c = v_get(s.c + row * H, i, n)
+    cdef vec enter = open_gate(plain, s, 0, SIGMOID, kept, i, peep(plain, s, 0, i, c, ai))
+    cdef vec stay = open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, peep(plain, s, 1, i, c, af))
+    if s.keep:
+        v_put(s.extra + row * H, i, n, c)
+    if not plain and s.options.coupled:
+        stay = v_splat(1) - enter
+    c = v_fma(stay, c, enter * open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, ag))
+    cdef vec leave = open_gate(plain, s, 0, SIGMOID, moved(kept, 3 * H), i, peep(plain, s, 2, i, c, ao))
+    v_put(s.c + row * H, i, n, c)
+    v_put(s.h + row * H, i, n, leave * (v_tanh(c) if plain else any_value(&s.options.functions[2], c)))
+
+
+cdef inline void advance_gru(int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
+    cdef size n = s.units, H = s.hidden
+    cdef real* gates = s.gates + row * 3 * H
+    cdef real* kept = gates if s.keep or stage == GRU_GATES else NULL
+    cdef const real* tile = s.tile + row * n * (3 if stage == LINEAR_GRU else 2 if stage == GRU_GATES else 1)
+    cdef vec h = v_get(s.previous + row * H, i, n), a = v_get(gates + 2 * H, i, n), r, z, linear, candidate
+    if stage == GRU_CANDIDATE:
+        z, a = kept_gate(plain, s, 0, SIGMOID, gates + H, i).value, a + v_get(tile, i, n)
+    else:
+        r, z = argument(s, gates, tile, 0, i), argument(s, gates, tile, 1, i)
+        r, z = open_gate(plain, s, 0, SIGMOID, kept, i, r), open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, z)
+        if stage == GRU_GATES:
+            v_put(s.extra + row * H, i, n, r * h)
+            return
+        linear = v_get(tile + 2 * n, i, n) + v_get(s.linear_bias, i, n)
+        a = v_fma(r, linear, a)
+        if s.keep:
+            v_put(s.extra + row * H, i, n, linear)
+    candidate = open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, a)
+    v_put(s.h + row * H, i, n, v_fma(z, h - candidate, candidate))
+
+
+cdef inline void advance_rows(int stage, bint plain, Cell s) noexcept nogil:
+    cdef size row, i
+    cdef real* gates
+    for row in range(s.rows):
+        for i in range(v_count(s.units)):
+            if stage == VANILLA:
+                gates = s.gates + row * s.hidden
+                v_put(
+                    s.h + row * s.hidden, i, s.units,
+                    open_gate(plain, &s, 0, TANH, gates, i, argument(&s, gates, s.tile + row * s.units, 0, i)),
+                )
+            elif stage == LSTM:
+                advance_lstm(plain, &s, row, i)
+            else:
+                advance_gru(stage, plain, &s, row, i)
+
+
+cdef void advance(int stage, const Cell* s) noexcept nogil:
+    if not s.options.plain:
+        advance_rows(stage, False, s[0])
+    elif stage == LSTM:
+        advance_rows(LSTM, True, s[0])
+    elif stage == LINEAR_GRU:
+        advance_rows(LINEAR_GRU, True, s[0])
+    else:
+        advance_rows(stage, True, s[0])
+
+
+cdef inline void retreat_lstm(bint plain, const Cell* s, size row, size i) noexcept nogil:
+    cdef size n = s.units, H = s.hidden
+    cdef const real* gates = s.gates + row * 4 * H
+    cdef real* dgates = s.dgates + row * 4 * H
+    cdef Gate enter = kept_gate(plain, s, 0, SIGMOID, gates, i), stay = kept_gate(plain, s, 0, SIGMOID, gates + H, i)
+    cdef Gate new = kept_gate(plain, s, 1, TANH, gates + 2 * H, i), squashed
+    cdef Gate leave = kept_gate(plain, s, 0, SIGMOID, gates + 3 * H, i)
+    cdef vec before = v_get(s.extra + row * H, i, n), dh = v_get(s.h + row * H, i, n), gain = new.value
+    if not plain and s.options.coupled:
+        stay, gain = Gate(v_splat(1) - enter.value, v_zero()), new.value - before
+    cdef vec c = v_fma(stay.value, before, enter.value * new.value)
+    if plain:
+        squashed.value = v_tanh(c)
+        squashed.slope = common_slope(TANH, squashed.value)
+    else:
+        squashed = with_slope(&s.options.functions[2], c)
+    cdef vec dao = dh * squashed.value * leave.slope
+    cdef vec dc = peep(plain, s, 2, i, dao, v_fma(dh * leave.value, squashed.slope, v_get(s.c + row * H, i, n)))
+    cdef vec dai = dc * gain * enter.slope, daf = dc * before * stay.slope
+    v_put(s.c + row * H, i, n, peep(plain, s, 0, i, dai, peep(plain, s, 1, i, daf, dc * stay.value)))
+    v_put(dgates, i, n, dai)
+    v_put(dgates + H, i, n, daf)
+    v_put(dgates + 2 * H, i, n, dc * enter.value * new.slope)
+    v_put(dgates + 3 * H, i, n, dao)
+    if not plain and s.dpeepholes:
+        v_put(s.dpeepholes, i, n, v_fma(dai, before, v_get(s.dpeepholes, i, n)))
+        v_put(s.dpeepholes + H, i, n, v_fma(daf, before, v_get(s.dpeepholes + H, i, n)))
+        v_put(s.dpeepholes + 2 * H, i, n, v_fma(dao, c, v_get(s.dpeepholes + 2 * H, i, n)))
+
+
+cdef inline void retreat_gru(int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
+    """Leaves in h the part of its gradient that passes no product. GRU_GATES finds the gradient of r h in the tile."""
+    cdef size n = s.units, H = s.hidden
+    cdef const real* gates = s.gates + row * 3 * H
+    cdef real* dgates = s.dgates + row * H * (4 if stage == LINEAR_GRU else 3)
+    cdef vec h = v_get(s.previous + row * H, i, n), dh = v_get(s.h + row * H, i, n), d
+    cdef Gate r = kept_gate(plain, s, 0, SIGMOID, gates, i), z, candidate
+    if stage == GRU_GATES:
+        d = v_get(s.tile + row * n, i, n)
+        v_put(dgates, i, n, d * h * r.slope)
+        v_put(s.h + row * H, i, n, v_fma(d, r.value, dh))
+        return
+    z, candidate = kept_gate(plain, s, 0, SIGMOID, gates + H, i), kept_gate(plain, s, 1, TANH, gates + 2 * H, i)
+    d = dh * (v_splat(1) - z.value) * candidate.slope
+    v_put(s.h + row * H, i, n, dh * z.value)
+    v_put(dgates + H, i, n, dh * (h - candidate.value) * z.slope)
+    v_put(dgates + 2 * H, i, n, d)
+    if stage == LINEAR_GRU:
+        v_put(dgates, i, n, d * v_get(s.extra + row * H, i, n) * r.slope)
+        v_put(dgates + 3 * H, i, n, d * r.value)
+
+
+cdef inline void retreat_rows(int stage, bint plain, Cell s) noexcept nogil:
+    cdef size row, i, start
+    cdef vec slope
+    for row in range(s.rows):
+        for i in range(v_count(s.units)):
+            if stage == VANILLA:
+                start = row * s.hidden
+                slope = kept_gate(plain, &s, 0, TANH, s.gates + start, i).slope
+                v_put(s.dgates + start, i, s.units, v_get(s.h + start, i, s.units) * slope)
+            elif stage == LSTM:
+                retreat_lstm(plain, &s, row, i)
+            else:
+                retreat_gru(stage, plain, &s, row, i)
+
+
+cdef void retreat(int stage, const Cell* s) noexcept nogil:
+    if not s.options.plain:
+        retreat_rows(stage, False, s[0])
+    elif stage == LSTM:
+        retreat_rows(LSTM, True, s[0])
+    else:
+        retreat_rows(stage, True, s[0])

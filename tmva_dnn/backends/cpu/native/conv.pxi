@@ -1,0 +1,190 @@
+# Convolution of channels-last images, one event at a time. The geometry comes as tables from kernels/conv_tables.py,
+# so that the forward pass and both gradients are the same loop over strips, whatever the algorithm.
+
+# `count` runs of `length` elements, from the image into the staging buffer.
+cdef struct Copy:
+    int64_t source
+    int64_t target
+    int64_t length
+    int64_t count
+    int64_t source_step
+    int64_t target_step
+
+# `repeats` strips of `rows` rows that share their segments.
+cdef struct Task:
+    int64_t a
+    int64_t a_row
+    int64_t a_repeat
+    int64_t c
+    int64_t c_row
+    int64_t c_repeat
+    int64_t rows
+    int64_t repeats
+    int64_t first_segment
+    int64_t segment_count
+
+cdef struct Tables:
+    size groups
+    size columns  # of b and c, for one group
+    size depth  # of b
+    size a_step
+    size a_group
+    Ref copies
+    size copy_count
+    Ref tasks
+    size task_count
+    Ref segments
+    Ref staging  # absent if the image is read in place
+    size staging_size
+    Ref b
+
+cdef struct Conv:
+    Tables tables
+    Extent events
+    size x_size  # the elements of one event
+    size z_size
+    size y_size
+    size taps
+    bint transposed  # for the data gradient, which reads dz and writes dx
+    Ref x
+    Ref weight  # absent if tables.b is packed already
+    Ref bias
+    Ending ending
+    Ref y
+    Ref unpooled  # present if `pool` is
+    Pool pool
+
+cdef struct ConvGradient:
+    Tables tables
+    Extent events
+    size x_size
+    size weight_size
+    Function function
+    Ref x
+    Ref y
+    Ref dy
+    Partial dweight
+    Partial dbias
+    bint has_data
+    Conv data
+
+
+cdef const real* stage(const Tables* t, const Context* now, const real* image) noexcept nogil:
+    """What the strips read as a. Padding in the staging buffer is never written, and so stays zero."""
+    cdef real* staging = at(now, t.staging)
+    cdef Copy c
+    cdef size i, run
+    for i in range(t.copy_count):
+        c = (<const Copy*>resolve(now, t.copies))[i]
+        for run in range(c.count):
+            copy_row(image + c.source + run * c.source_step, staging + c.target + run * c.target_step, c.length)
+    return <const real*>staging if staging else image
+
+
+cdef void run_tasks(
+    const Tables* t, const Context* now, const real* image, const real* b, real* c, const real* add, bint rectify
+) noexcept nogil:
+    """Run all strips. `add` is a bias, NULL, or c itself."""
+    cdef const real* a = stage(t, now, image)
+    cdef const Task* task
+    cdef Strip s
+    cdef size group, column, i, repeat, first
+    s.a_step, s.rectify = t.a_step, rectify
+    for group in range(t.groups):
+        column = 0
+        while column < t.columns:
+            first = group * t.columns + column
+            s.columns = min(<size>PANEL, t.columns - column)
+            s.b, s.b_step = b + (group * padded(t.columns) + column) * t.depth, padded(s.columns)
+            for i in range(t.task_count):
+                task = <const Task*>resolve(now, t.tasks) + i
+                s.segments = <const Segment*>resolve(now, t.segments) + task.first_segment
+                s.segment_count, s.a_row, s.c_row = task.segment_count, task.a_row, task.c_row
+                for repeat in range(task.repeats):
+                    s.a = a + group * t.a_group + task.a + repeat * task.a_repeat
+                    s.c = c + first + task.c + repeat * task.c_repeat
+                    s.add, s.add_row = s.c if add == c else moved(add, first), s.c_row if add == c else 0
+                    strip(&s, task.rows)
+            column += PANEL
+
+
+cdef void pack_groups(const Tables* t, const real* matrix, real* packed) noexcept nogil:
+    cdef size group
+    for group in range(t.groups):
+        pack_rows(
+            Matrix(matrix + group * t.columns, t.groups * t.columns, 1), 0, t.depth, t.depth, t.columns,
+            packed + group * padded(t.columns) * t.depth,
+        )
+
+
+cdef void prepare(const Conv* c, const Context* now) noexcept nogil:
+    """Pack the weights; for the data gradient transposed and with the taps in reverse order."""
+    cdef const Tables* t = &c.tables
+    cdef const real* weight = at(now, c.weight)
+    cdef size group, tap, filters = t.depth // c.taps, row = t.groups * filters
+    clear(at(now, t.staging), t.staging_size)
+    if c.transposed:
+        for group in range(t.groups):
+            for tap in range(c.taps):
+                pack_rows(
+                    Matrix(weight + tap * t.columns * row + group * filters, 1, row), (c.taps - 1 - tap) * filters,
+                    filters, t.depth, t.columns, at(now, t.b) + group * padded(t.columns) * t.depth,
+                )
+    elif weight:
+        pack_groups(t, weight, at(now, t.b))
+
+
+cdef void convolve(const Conv* c, const Context* now, size event) noexcept nogil:
+    cdef const Tables* t = &c.tables
+    cdef const Ending* ending = &c.ending
+    cdef size filters = t.groups * t.columns
+    cdef real* y = at(now, c.y) + event * c.y_size
+    cdef real* z = at(now, c.unpooled) if c.unpooled else y
+    run_tasks(t, now, at(now, c.x) + event * c.x_size, at(now, t.b), z, at(now, c.bias), ending.function.kind == RELU)
+    end_strip(&ending.function, at(now, ending.scale), at(now, ending.shift), z, c.z_size // filters, filters, filters)
+    if c.unpooled:
+        pool_forward(&c.pool, now, z, y, NULL)
+
+
+cdef void run_conv(const void* arguments, Context* now) noexcept nogil:
+    cdef const Conv* c = <const Conv*>arguments
+    cdef Span events = my_rows(now, c.events)
+    cdef size event
+    prepare(c, now)
+    for event in range(events.first, events.first + events.count):
+        convolve(c, now, event)
+
+
+cdef void run_conv_backward(const void* arguments, Context* now) noexcept nogil:
+    """Take all gradients of an event while its dz is in cache. For the weights, dz is b and the pixels are summed."""
+    cdef const ConvGradient* g = <const ConvGradient*>arguments
+    cdef const Tables* t = &g.tables
+    cdef Span events = my_rows(now, g.events)
+    cdef size event, filters = t.groups * t.columns, z_size = t.depth * filters
+    cdef real* dweight = my_copy(now, g.dweight)
+    cdef real* dbias = my_copy(now, g.dbias)
+    cdef real* dz
+    clear(dweight, g.weight_size)
+    clear(dbias, filters)
+    clear(at(now, t.staging), t.staging_size)
+    if g.has_data:
+        prepare(&g.data, now)
+    for event in range(events.first, events.first + events.count):
+        dz = at(now, g.dy) + event * z_size
+        apply_slope(&g.function, at(now, g.y) + event * z_size, dz, dz, z_size)
+        if dbias:
+            add_column_sums(dz, t.depth, filters, filters, dbias)
+        if dweight:
+            if t.b:
+                pack_groups(t, dz, at(now, t.b))
+            run_tasks(t, now, at(now, g.x) + event * g.x_size, at(now, t.b) if t.b else dz, dweight, dweight, False)
+        if g.has_data:
+            convolve(&g.data, now, event)
+
+
+def conv(Conv arguments):
+    return command(run_conv, &arguments, sizeof(arguments))
+
+
+def conv_backward(ConvGradient arguments):
+    return command(run_conv_backward, &arguments, sizeof(arguments))

@@ -1,0 +1,90 @@
+# Dense layers. Threads split the events or, where the weights are the larger thing, `together` split the weights.
+
+cdef struct Dense:
+    Extent rows
+    size inputs
+    size outputs
+    bint together
+    bint packed
+    Ref x
+    Ref weight
+    Ref bias
+    Ending ending
+    Ref y
+    Ref panel
+
+cdef struct DenseBackward:
+    Dense layer
+    Ref dy
+    Ref dx
+    Partial dweight
+    Partial dbias
+
+
+cdef inline Span my_part(const Context* now, bint together, size total, size unit) noexcept nogil:
+    return share(total, unit, now.thread, now.threads) if together else Span(0, total)
+
+
+cdef inline Span rows_to_read(const Context* now, bint together, Extent rows) noexcept nogil:
+    return Span(0, all_rows(now, rows)) if together else my_rows(now, rows)
+
+
+cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
+    cdef const Dense* d = <const Dense*>arguments
+    cdef Span rows = rows_to_read(now, d.together, d.rows)
+    cdef Span columns = my_part(now, d.together, d.outputs, <size>PANEL if d.packed else <size>LANES)
+    cdef Matrix weight = Matrix(at(now, d.weight), 0 if d.packed else d.outputs, not d.packed)
+    cdef Product p = product(
+        rows.count, columns.count, d.inputs,
+        Matrix(at(now, d.x) + rows.first * d.inputs, d.inputs, 1),
+        from_column(weight, columns.first, d.inputs),
+        at(now, d.y) + rows.first * d.outputs + columns.first, d.outputs, at(now, d.panel),
+    )
+    p.add, p.function = moved(at(now, d.bias), columns.first), &d.ending.function
+    p.scale, p.shift = moved(at(now, d.ending.scale), columns.first), moved(at(now, d.ending.shift), columns.first)
+    multiply(&p)
+
+
+cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil:
+    cdef const DenseBackward* g = <const DenseBackward*>arguments
+    cdef const Dense* d = &g.layer
+    cdef size n = d.outputs
+    cdef Span rows = my_rows(now, d.rows)
+    cdef real* dz = at(now, g.dy) + rows.first * n
+    cdef real* dweight = my_copy(now, g.dweight)
+    cdef real* dbias = my_copy(now, g.dbias)
+    cdef real* panel = at(now, d.panel)
+    cdef Product p
+    apply_slope(&d.ending.function, at(now, d.y) + rows.first * n, dz, dz, rows.count * n)
+    if dbias:
+        clear(dbias, n)
+        add_column_sums(dz, rows.count, n, n, dbias)
+    if d.together:
+        now.barrier(now)
+    rows = rows_to_read(now, d.together, d.rows)
+    dz = at(now, g.dy) + rows.first * n
+    cdef Span inputs = my_part(now, d.together, d.inputs, LANES)
+    cdef size corner = rows.first * d.inputs + inputs.first
+    cdef Matrix x = Matrix(at(now, d.x) + corner, d.inputs, 1)
+    if dweight and n == 1:
+        # A single column would leave all lanes but one idle, and has the same layout as a single row.
+        p = product(1, inputs.count, rows.count, Matrix(dz, 1, 1), x, dweight + inputs.first, 0, panel)
+        multiply(&p)
+    elif dweight:
+        x = Matrix(x.data, 1, d.inputs)
+        p = product(inputs.count, n, rows.count, x, Matrix(dz, n, 1), dweight + inputs.first * n, n, panel)
+        multiply(&p)
+    if g.dx:
+        p = product(
+            rows.count, inputs.count, n, Matrix(dz, n, 1), Matrix(at(now, d.weight) + inputs.first * n, 1, n),
+            at(now, g.dx) + corner, d.inputs, panel,
+        )
+        multiply(&p)
+
+
+def dense(Dense arguments):
+    return command(run_dense, &arguments, sizeof(arguments))
+
+
+def dense_backward(DenseBackward arguments):
+    return command(run_dense_backward, &arguments, sizeof(arguments))

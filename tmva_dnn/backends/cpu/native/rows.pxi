@@ -1,0 +1,72 @@
+# Small loops over rows and matrices that many kernels share.
+
+cdef enum:
+    # Long sums are taken in blocks, which keeps their rounding error from growing with their length.
+    SUM_BLOCK = 128
+
+
+cdef inline void copy_row(const real* source, real* target, size n) noexcept nogil:
+    cdef size i
+    for i in range(v_count(n)):
+        v_put(target, i, n, v_get(source, i, n))
+
+
+cdef inline void add_row(const real* source, real* target, size n) noexcept nogil:
+    cdef size i
+    for i in range(v_count(n)):
+        v_put(target, i, n, v_get(target, i, n) + v_get(source, i, n))
+
+
+cdef inline void clear(real* target, size n) noexcept nogil:
+    if target and n > 0:
+        memset(target, 0, n * sizeof(real))
+
+
+cdef void add_column_sums(const real* x, size rows, size columns, size stride, real* sums) noexcept nogil:
+    cdef size block, i, r
+    cdef vec total
+    for block in range((rows + SUM_BLOCK - 1) // SUM_BLOCK):
+        for i in range(v_count(columns)):
+            total = v_zero()
+            for r in range(block * SUM_BLOCK, min(rows, (block + 1) * SUM_BLOCK)):
+                total += v_get(x + r * stride, i, columns)
+            v_put(sums, i, columns, v_get(sums, i, columns) + total)
+
+
+cdef inline void transpose_block(
+    const real* x, size x_row, real* y, size y_row, size rows, size columns, size y_columns
+) noexcept nogil:
+    cdef vec square[16]
+    cdef int i
+    for i in range(LANES):
+        square[i] = v_get(x + i * x_row, 0, columns) if i < rows else v_zero()
+    v_transpose(square)
+    for i in range(LANES):
+        if i < columns:
+            v_put(y + i * y_row, 0, y_columns, square[i])
+
+
+cdef void transpose(const real* x, size x_row, real* y, size y_row, size rows, size columns, bint pad) noexcept nogil:
+    """y[j, i] = x[i, j]. With `pad`, the rows of y are filled up with zeros to whole vectors."""
+    cdef size i, j, height, width
+    cdef const real* source
+    cdef real* target
+    for i in range(v_count(rows)):
+        height = rows - i * LANES
+        for j in range(v_count(columns)):
+            width = columns - j * LANES
+            source, target = x + (i * x_row + j) * LANES, y + (j * y_row + i) * LANES
+            if height >= LANES and width >= LANES:
+                transpose_block(source, x_row, target, y_row, LANES, LANES, LANES)
+            else:
+                transpose_block(source, x_row, target, y_row, height, width, LANES if pad else height)
+
+
+# Where threads add up a gradient: each has its own copy, `stride` elements after the last one's.
+cdef struct Partial:
+    Ref first
+    size stride
+
+
+cdef inline real* my_copy(const Context* now, Partial partial) noexcept nogil:
+    return moved(at(now, partial.first), now.thread * partial.stride)

@@ -1,0 +1,248 @@
+"""Runs flat lists of commands without the GIL, chunk of events by chunk, on one thread or a team."""
+
+import os
+
+cimport numpy as cnp
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.stdint cimport uint32_t
+from libc.stdlib cimport calloc, free
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from .context cimport BASE_SHIFT, MOST_BASES, Context, Routine
+from .simd cimport FLUSH_DENORMALS, float_mode, float_mode_set, spin_pause
+
+cnp.import_array()
+
+# The bases that every program has. The caller's tensors follow.
+cpdef enum:
+    PRIVATE = 1
+    SCRATCHPAD = 2
+    WORKSPACE = 3
+    FIRST_TENSOR = 4
+    MOST_THREADS = 1024
+
+REF_SHIFT = BASE_SHIFT
+MOST_TENSORS = MOST_BASES - FIRST_TENSOR
+
+include "team.pxi"
+include "features.pxi"
+
+cdef struct Command:
+    Routine routine
+    const void* arguments
+
+# How far a base moves for each event, chunk and thread.
+cdef struct Strides:
+    Py_ssize_t event
+    Py_ssize_t chunk
+    Py_ssize_t thread
+
+cdef struct Job:
+    Word next_chunk
+    const Command* commands
+    Py_ssize_t command_count
+    const Strides* strides
+    char** bases
+    int base_count
+    int team_size  # 1 if each thread takes whole chunks for itself
+    Py_ssize_t events
+    Py_ssize_t chunk_events
+    Py_ssize_t batch
+    uint32_t seed
+    uint32_t first_step
+    double steps_done
+    const double* rates
+    Crew* crew
+    void* errors
+
+
+cdef void team_barrier(Context* now) noexcept nogil:
+    if now.threads > 1:
+        meet((<Job*>now.job).crew, now.threads)
+
+
+cdef void work_on(void* argument, int thread) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef Context now
+    cdef Py_ssize_t i, start
+    cdef bint alone = job.team_size == 1
+    cdef unsigned long long mode = float_mode()
+    float_mode_set(mode | FLUSH_DENORMALS)
+    now.thread, now.threads = 0 if alone else thread, job.team_size
+    now.batch, now.seed, now.job, now.barrier = job.batch, job.seed, job, team_barrier
+    now.chunk = -1
+    while True:
+        now.chunk = atomic_add(&job.next_chunk.value, 1, IN_ORDER) if alone else now.chunk + 1
+        start = now.chunk * job.chunk_events
+        if start >= job.events:
+            break
+        now.events = min(job.chunk_events, job.events - start)
+        now.step, now.count = job.first_step + now.chunk, job.steps_done + now.chunk + 1
+        now.rate = job.rates[now.chunk] if job.rates else 0
+        for i in range(job.base_count):
+            now.bases[i] = <char*>(
+                <size_t>job.bases[i]
+                + start * job.strides[i].event + now.chunk * job.strides[i].chunk + thread * job.strides[i].thread
+            )
+        for i in range(job.command_count):
+            job.commands[i].routine(job.commands[i].arguments, &now)
+        team_barrier(&now)
+    float_mode_set(mode)
+
+
+cdef void run_barrier(const void* _arguments, Context* now) noexcept nogil:
+    team_barrier(now)
+
+
+cdef void run_callback(const void* function, Context* now) noexcept nogil:
+    cdef Job* job = <Job*>now.job
+    cdef unsigned long long mode = float_mode()
+    if now.thread == 0:
+        float_mode_set(mode & ~<unsigned long long>FLUSH_DENORMALS)
+        with gil:
+            try:
+                bases = [<size_t>now.bases[i] for i in range(job.base_count)]
+                (<object>function)(bases, now.events, now.seed, now.step, now.batch)
+            except BaseException as error:
+                (<list>job.errors).append(error)
+        float_mode_set(mode)
+
+
+BARRIER = (<size_t>run_barrier, b"")
+
+
+def callback(function):
+    """A command in which thread 0 calls function(bases, events, seed, step, batch) with the GIL."""
+    return <size_t>run_callback, function
+
+
+def memory(size_t address, Py_ssize_t nbytes):
+    return PyMemoryView_FromMemory(<char*>address, nbytes, PyBUF_WRITE)
+
+
+cdef class Program:
+    """An immutable list of commands, each a routine's address and its arguments. Any number of callers may run it.
+
+    With a `team_size` above 1, that many threads go through every chunk together. Otherwise each thread that a
+    run is given takes whole chunks. `strides` has the (event, chunk, thread) strides of every base.
+    """
+
+    cdef Command* commands
+    cdef Strides* strides
+    cdef list owners
+    cdef int base_count
+    cdef int team_size
+
+    def __cinit__(self, commands, strides, int team_size):
+        self.owners, self.base_count, self.team_size = list(commands), len(strides), team_size
+        self.commands = <Command*>calloc(len(self.owners) + 1, sizeof(Command))
+        self.strides = <Strides*>calloc(self.base_count, sizeof(Strides))
+        if not self.commands or not self.strides:
+            raise MemoryError
+        for i, (routine, arguments) in enumerate(self.owners):
+            self.commands[i].routine = <Routine><size_t>routine
+            self.commands[i].arguments = <void*><char*>arguments if type(arguments) is bytes else <void*>arguments
+        for i, (event, chunk, thread) in enumerate(strides):
+            self.strides[i] = Strides(event, chunk, thread)
+
+    def __dealloc__(self):
+        free(self.commands)
+        free(self.strides)
+
+    def run(self, arrays, Py_ssize_t events, Py_ssize_t chunk_events, int threads, state=None, rates=None, steps_done=0):
+        """`arrays` has a NumPy array or None for each base from PRIVATE on; `rates` a float64 for each chunk."""
+        cdef Job job = self.job(events, chunk_events)
+        cdef char* bases[MOST_BASES]
+        bases[0] = NULL
+        for i in range(1, self.base_count):
+            bases[i] = NULL if arrays[i - 1] is None else cnp.PyArray_BYTES(<cnp.ndarray?>arrays[i - 1])
+        job.bases, job.steps_done = bases, steps_done
+        if state is not None:
+            job.seed, job.first_step, job.batch = state.seed & 0xFFFFFFFF, state.step & 0xFFFFFFFF, state.batch
+        if rates is not None:
+            job.rates = <double*>cnp.PyArray_DATA(<cnp.ndarray?>rates)
+        self.execute(&job, threads)
+
+    cdef Job job(self, Py_ssize_t events, Py_ssize_t chunk_events) noexcept:
+        cdef Job job
+        job.commands, job.command_count, job.team_size = self.commands, len(self.owners), self.team_size
+        job.strides, job.base_count = self.strides, self.base_count
+        job.next_chunk.value, job.events, job.chunk_events = 0, events, chunk_events
+        job.batch, job.seed, job.first_step, job.steps_done, job.rates, job.crew = 0, 0, 0, 0, NULL, NULL
+        return job
+
+    cdef execute(self, Job* job, int threads):
+        cdef Team team
+        cdef list errors = []
+        job.errors = <void*>errors
+        if threads == 1:
+            with nogil:
+                work_on(job, 0)
+        else:
+            team = idle_teams.pop() if idle_teams else Team()
+            try:
+                team.grow(threads)
+                job.crew = team.crew
+                with nogil:
+                    run_on(job.crew, threads, work_on, job)
+            finally:
+                idle_teams.append(team)
+        if errors:
+            raise errors[0]
+
+
+cpdef (int, Py_ssize_t) deal(Py_ssize_t events, Py_ssize_t capacity, Py_ssize_t thread_events, int most_threads):
+    """How many threads to use, with at least `thread_events` each, and the size of chunks that keep them even."""
+    cdef int threads = max(1, min(most_threads, events // thread_events))
+    cdef Py_ssize_t chunks = max(1, (events + threads * capacity - 1) // (threads * capacity)) * threads
+    return threads, max(1, (events + chunks - 1) // chunks)
+
+
+cdef class Shortcut:
+    """Calls a program with one input and one output, if the argument needs no conversion; else gives None.
+
+    `arenas` is the list of idle arenas that the engine has made, and `events` the range of counts to take on.
+    """
+
+    cdef Program program
+    cdef list arenas
+    cdef cnp.ndarray x, y
+    cdef Py_ssize_t least, most, capacity, thread_events, private_offset
+    cdef int threads
+    cdef object owner
+
+    def __cinit__(self, owner, program, arenas, x, y, events, capacity, thread_events, threads, private_offset):
+        self.owner, self.program, self.arenas, self.x, self.y = owner, program, arenas, x, y
+        self.least, self.most, self.private_offset = events.start, events.stop - 1, private_offset
+        self.capacity, self.thread_events, self.threads = capacity, thread_events, threads
+
+    def __call__(self, given):
+        if not cnp.PyArray_CheckExact(given):
+            return None
+        cdef cnp.ndarray x = <cnp.ndarray>given
+        cdef int axis, threads
+        if x.ndim != self.x.ndim or cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(self.x) or not cnp.PyArray_ISCARRAY_RO(x):
+            return None
+        for axis in range(1, x.ndim):
+            if x.shape[axis] != self.x.shape[axis]:
+                return None
+        if not self.least <= x.shape[0] <= self.most or not self.arenas:
+            return None
+        cdef cnp.ndarray arena = self.arenas.pop()
+        cdef cnp.npy_intp[64] shape
+        for axis in range(self.y.ndim):
+            shape[axis] = self.y.shape[axis] if axis else x.shape[0]
+        cdef cnp.ndarray y = cnp.PyArray_SimpleNew(self.y.ndim, shape, cnp.PyArray_TYPE(self.y))
+        cdef char* bases[FIRST_TENSOR + 2]
+        bases[0], bases[<int>WORKSPACE] = NULL, NULL
+        bases[<int>PRIVATE], bases[<int>SCRATCHPAD] = arena.data + self.private_offset, arena.data
+        bases[<int>FIRST_TENSOR], bases[FIRST_TENSOR + 1] = x.data, y.data
+        cdef Job job = self.program.job(x.shape[0], 0)
+        threads, job.chunk_events = deal(job.events, self.capacity, self.thread_events, self.threads)
+        job.bases = bases
+        try:
+            self.program.execute(&job, threads)
+        finally:
+            self.arenas.append(arena)
+        return y

@@ -1,0 +1,252 @@
+/* The only file that knows the instruction set: a vector of `real`, and what can be done with one.
+ *
+ * The compiler's flags choose AVX-512, AVX2 or 16-byte vectors (SSE2, NEON); TMVA_DNN_DOUBLE chooses float64.
+ * Valid as C and as C++, with gcc and clang.
+ */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define SIMD static inline __attribute__((always_inline, unused))
+
+#ifdef TMVA_DNN_DOUBLE
+typedef double real;
+typedef int64_t real_bits;
+#define BY_TYPE(single, twice) twice
+#else
+typedef float real;
+typedef int32_t real_bits;
+#define BY_TYPE(single, twice) single
+#endif
+
+/* A product's tile is at most PANEL_VECTORS wide, and keeps at most ACCUMULATORS vectors in registers. */
+#if defined(__AVX512F__)
+enum { VECTOR_BYTES = 64, PANEL_VECTORS = 4, ACCUMULATORS = 24 };
+#define X86(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
+#elif defined(__AVX2__) && defined(__FMA__)
+enum { VECTOR_BYTES = 32, PANEL_VECTORS = 3, ACCUMULATORS = 12 };
+#define X86(name) BY_TYPE(_mm256_##name##_ps, _mm256_##name##_pd)
+#elif defined(__x86_64__)
+enum { VECTOR_BYTES = 16, PANEL_VECTORS = 2, ACCUMULATORS = 10 };
+#define X86(name) BY_TYPE(_mm_##name##_ps, _mm_##name##_pd)
+#else
+enum { VECTOR_BYTES = 16, PANEL_VECTORS = 4, ACCUMULATORS = 20 };
+#endif
+enum { LANES = VECTOR_BYTES / sizeof(real) };
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits vec_bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+
+/* ---- Memory ---- */
+
+SIMD vec v_load(const real *p) { return *(const loose_vec *)p; }
+SIMD void v_store(real *p, vec v) { *(loose_vec *)p = v; }
+SIMD vec v_zero(void) { vec zero = {0}; return zero; }
+SIMD vec v_splat(real x) { return x - v_zero(); }
+SIMD vec_bits v_lane_numbers(void) {
+    vec_bits numbers = {0};
+    for (int i = 0; i < LANES; i++) numbers[i] = i;
+    return numbers;
+}
+
+/* The first n < LANES elements. No byte beyond them is touched, and the other lanes load as zero. */
+#if defined(__AVX512F__)
+SIMD vec v_load_some(const real *p, int n) { return X86(maskz_loadu)((1u << n) - 1, p); }
+SIMD void v_store_some(real *p, int n, vec v) { X86(mask_storeu)(p, (1u << n) - 1, v); }
+#elif defined(__AVX2__) && defined(__FMA__)
+SIMD vec v_load_some(const real *p, int n) { return X86(maskload)(p, (__m256i)(v_lane_numbers() < n)); }
+SIMD void v_store_some(real *p, int n, vec v) { X86(maskstore)(p, (__m256i)(v_lane_numbers() < n), v); }
+#else
+SIMD vec v_load_some(const real *p, int n) {
+    vec v = v_zero();
+    for (int i = 0; i < LANES - 1; i++) if (i < n) v[i] = p[i];
+    return v;
+}
+SIMD void v_store_some(real *p, int n, vec v) {
+    for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i];
+}
+#endif
+
+/* Vector i of an array of n elements, whose last vector may be short. */
+SIMD ptrdiff_t v_count(ptrdiff_t n) { return (ptrdiff_t)((size_t)(n + LANES - 1) / LANES); }
+SIMD vec v_get(const real *p, ptrdiff_t i, ptrdiff_t n) {
+    return __builtin_expect(n - i * LANES >= LANES, 1) ? v_load(p + i * LANES)
+                                                       : v_load_some(p + i * LANES, (int)(n - i * LANES));
+}
+SIMD void v_put(real *p, ptrdiff_t i, ptrdiff_t n, vec v) {
+    if (__builtin_expect(n - i * LANES >= LANES, 1)) v_store(p + i * LANES, v);
+    else v_store_some(p + i * LANES, (int)(n - i * LANES), v);
+}
+
+/* ---- Arithmetic ---- */
+
+#define LANEWISE(name, function) \
+    SIMD vec name(vec x) { for (int i = 0; i < LANES; i++) x[i] = BY_TYPE(function##f, function)(x[i]); return x; }
+
+/* v_if_greater is a > b ? yes : no, and v_if_equal alike. v_max and v_min give b if either argument is NaN. */
+#if defined(__AVX512F__)
+#define COMPARE(a, b, how) BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, how)
+SIMD vec v_if_greater(vec a, vec b, vec yes, vec no) { return X86(mask_blend)(COMPARE(a, b, _CMP_GT_OQ), no, yes); }
+SIMD vec v_if_equal(vec a, vec b, vec yes, vec no) { return X86(mask_blend)(COMPARE(a, b, _CMP_EQ_OQ), no, yes); }
+#undef COMPARE
+#else
+SIMD vec v_blend(vec_bits mask, vec yes, vec no) { return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no)); }
+SIMD vec v_if_greater(vec a, vec b, vec yes, vec no) { return v_blend((vec_bits)(a > b), yes, no); }
+SIMD vec v_if_equal(vec a, vec b, vec yes, vec no) { return v_blend((vec_bits)(a == b), yes, no); }
+#endif
+
+#ifdef X86
+SIMD vec v_max(vec a, vec b) { return X86(max)(a, b); }
+SIMD vec v_min(vec a, vec b) { return X86(min)(a, b); }
+SIMD vec v_sqrt(vec x) { return X86(sqrt)(x); }
+#else
+SIMD vec v_max(vec a, vec b) { return v_if_greater(a, b, a, b); }
+SIMD vec v_min(vec a, vec b) { return v_if_greater(b, a, a, b); }
+LANEWISE(v_sqrt, sqrt)
+#endif
+
+#if defined(__AVX512F__) || (defined(__AVX2__) && defined(__FMA__))
+SIMD vec v_fma(vec a, vec b, vec c) { return X86(fmadd)(a, b, c); }
+#elif defined(__aarch64__)
+SIMD vec v_fma(vec a, vec b, vec c) { return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a, b); }
+#else
+SIMD vec v_fma(vec a, vec b, vec c) { return a * b + c; }
+#endif
+
+SIMD vec v_abs(vec x) { return (vec)((vec_bits)x & ~(vec_bits)(-v_zero())); }
+SIMD vec v_clamp(vec x, real low, real high) { return v_min(v_splat(high), v_max(v_splat(low), x)); }
+SIMD vec v_max_or_nan(vec a, vec b) { return v_if_equal(a, a, v_max(a, b), a); }
+SIMD real v_sum(vec x) {
+    real sum = 0;
+    for (int i = 0; i < LANES; i++) sum += x[i];
+    return sum;
+}
+
+/* Transposes a square of LANES vectors by interleaving its halves log2(LANES) times. */
+SIMD vec v_interleave(vec a, vec b, int half) {
+#ifdef __clang__
+    vec mixed = v_zero();
+    for (int i = 0; i < LANES; i++) mixed[i] = (i & 1 ? b : a)[half * LANES / 2 + i / 2];
+    return mixed;
+#else
+    vec_bits i = v_lane_numbers();
+    return __builtin_shuffle(a, b, (i >> 1) + (i & 1) * (int)LANES + half * LANES / 2);
+#endif
+}
+SIMD void v_transpose(vec *rows) {
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec next[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) next[i] = v_interleave(rows[i / 2], rows[i / 2 + LANES / 2], i & 1);
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) rows[i] = next[i];
+    }
+}
+
+/* ---- Functions. Each gives NaN for NaN and its limit for an infinity, and is within 4 ulp unless it says more. ---- */
+
+#define POLYNOMIAL(result, x, ...) \
+    static const double terms[] = {__VA_ARGS__}; \
+    vec result = v_splat((real)terms[0]); \
+    _Pragma("GCC unroll 20") \
+    for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) result = v_fma(result, x, v_splat((real)terms[i]))
+
+/* Writes exp(x) as (1 + p) 2^n. Returns p, and sets *power to 2^(n + shift), which may be 0 or infinity. */
+SIMD vec v_exp_parts(vec x, int shift, vec *power) {
+    const vec rounder = v_splat((real)(BY_TYPE(12582912.0 + 127, 6755399441055744.0 + 1023) + shift));
+    vec rounded = v_fma(x, v_splat((real)1.4426950408889634), rounder), n = rounded - rounder;
+    vec r = v_fma(n, v_splat((real)BY_TYPE(-0.693359375, -0.6931471803691238)), x);
+    r = v_fma(n, v_splat((real)BY_TYPE(2.12194440e-4, -1.9082149292705877e-10)), r);
+#ifdef TMVA_DNN_DOUBLE
+    POLYNOMIAL(q, r, 1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
+               1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2);
+#else
+    POLYNOMIAL(q, r, 0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5);
+#endif
+    typedef BY_TYPE(uint32_t, uint64_t) unsigned_bits __attribute__((vector_size(VECTOR_BYTES)));
+    *power = (vec)((unsigned_bits)rounded << BY_TYPE(23, 52));
+    return v_fma(r * r, q, r);
+}
+
+/* Results below twice the smallest normal number are 0. */
+SIMD vec v_exp(vec x) {
+    vec half, p = v_exp_parts(v_clamp(x, BY_TYPE(-87.5f, -708.5), BY_TYPE(89.5f, 710.5)), -1, &half);
+    return v_fma(p, v_splat(2), v_splat(2)) * half;
+}
+
+/* exp(x) - 1 for x <= 40; larger arguments count as 40. */
+SIMD vec v_expm1(vec x) {
+    vec power, p = v_exp_parts(v_clamp(x, -40, 40), 0, &power);
+    return v_fma(p, power, power - 1);
+}
+
+SIMD vec v_tanh(vec x) { vec e = v_expm1(x + x); return e / (e + 2); }
+SIMD vec v_sigmoid(vec x) { return 1 / (1 + v_exp(-x)); }
+
+/* log(1 + exp(x)), through log(1 + u) = 2 atanh(u / (2 + u)) for 0 <= u <= 1. */
+SIMD vec v_softplus(vec x) {
+    vec u = v_exp(-v_abs(x)), s = u / (u + 2), square = s * s, series = v_zero();
+#pragma GCC unroll 20
+    for (int k = BY_TYPE(13, 33); k > 0; k -= 2) series = v_fma(series, square, v_splat((real)(2.0 / k)));
+    return v_fma(s, series, v_max(v_zero(), x));
+}
+
+#ifdef TMVA_DNN_DOUBLE
+LANEWISE(v_erfc, erfc)
+#else
+/* The absolute error is below 4e-7. */
+SIMD vec v_erfc(vec x) {
+    vec t = 2 / (2 + v_abs(x));
+    POLYNOMIAL(q, t, -0.059714919, 0.28776831, -0.493863649, 0.285697711, -0.0318417578, 0.204853655, 0.242572893,
+               0.282445042, 0.282082674);
+    vec tail = t * q * v_exp(-x * x);
+    return v_if_greater(v_zero(), x, 2 - tail, tail);
+}
+#endif
+
+LANEWISE(v_log, log)
+LANEWISE(v_sin, sin)
+LANEWISE(v_cos, cos)
+SIMD vec v_pow(vec x, vec y) {
+    for (int i = 0; i < LANES; i++) x[i] = BY_TYPE(powf, pow)(x[i], y[i]);
+    return x;
+}
+
+/* ---- The processor ---- */
+
+/* float_mode_set(float_mode() | FLUSH_DENORMALS) makes denormal numbers count as zero, and so as fast as others. */
+#if defined(__x86_64__)
+enum { FLUSH_DENORMALS = 0x8040 };
+SIMD uint64_t float_mode(void) { return _mm_getcsr(); }
+SIMD void float_mode_set(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+SIMD void spin_pause(void) { _mm_pause(); }
+#elif defined(__aarch64__)
+enum { FLUSH_DENORMALS = 1 << 24 };
+SIMD uint64_t float_mode(void) { uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
+SIMD void float_mode_set(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+SIMD void spin_pause(void) { __asm__ volatile("isb"); }
+#endif
+
+enum { HAS_AVX2 = 1, HAS_AVX512 = 2 };
+SIMD unsigned processor_features(void) {
+#if defined(__x86_64__)
+    int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+    int avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return avx2 * HAS_AVX2 | (avx2 && avx512) * HAS_AVX512;
+#else
+    return 0;
+#endif
+}
+
+#undef POLYNOMIAL
+#undef LANEWISE
+#undef X86

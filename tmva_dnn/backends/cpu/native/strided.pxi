@@ -1,0 +1,159 @@
+# Copies, arithmetic and reductions over tensors with any strides, and gathering a batch's rows.
+
+cdef enum:
+    MOST_AXES = 8
+
+cdef enum Operation:
+    COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN
+
+OPERATIONS = "copy add sub mul div pow max min".split()
+STRIDED_AXES = MOST_AXES
+
+cdef struct Operand:
+    Ref data
+    size strides[MOST_AXES]
+
+# y = a (operation) b. Threads split the first axis, whose size is `lead`. The last axis of y is contiguous.
+cdef struct Strided:
+    int operation
+    int rank
+    Extent lead
+    size sizes[MOST_AXES]
+    Operand a
+    Operand b
+    Operand y
+
+# y[outer, inner] = gain * (operation over middle of x[outer, middle, inner])
+cdef struct Reduction:
+    int operation
+    Extent outer
+    size middle
+    size inner
+    double start
+    double gain
+    Ref x
+    Ref y
+
+# y[i] = x[order[i]], for rows of `nbytes`.
+cdef struct Gather:
+    size nbytes
+    Ref x
+    Ref order
+    Ref y
+
+
+cdef inline vec combine(int operation, vec a, vec b) noexcept nogil:
+    if operation == ADD:
+        return a + b
+    if operation == SUB:
+        return a - b
+    if operation == MUL:
+        return a * b
+    if operation == DIV:
+        return a / b
+    if operation == POW:
+        return v_pow(a, b)
+    return v_max_or_nan(a, b) if operation == MAX else -v_max_or_nan(-a, -b)
+
+
+cdef inline vec fetch(const real* x, size stride, size i, size n) noexcept nogil:
+    cdef real lanes[16]
+    cdef size lane
+    if stride == 1:
+        return v_get(x, i, n)
+    if stride == 0:
+        return v_splat(x[0])
+    for lane in range(LANES):
+        lanes[lane] = x[min(i * LANES + lane, n - 1) * stride]
+    return v_load(lanes)
+
+
+cdef void walk(const Strided* s, int axis, size n, const real* a, const real* b, real* y) noexcept nogil:
+    cdef size i, a_stride = s.a.strides[axis], b_stride = s.b.strides[axis], y_stride = s.y.strides[axis]
+    cdef int operation = s.operation
+    cdef vec v
+    if axis == s.rank - 1:
+        for i in range(v_count(n)):
+            v = fetch(a, a_stride, i, n)
+            v_put(y, i, n, v if operation == COPY else combine(operation, v, fetch(b, b_stride, i, n)))
+    elif axis == s.rank - 2 and operation == COPY and a_stride == 1 and s.a.strides[axis + 1] > 1:
+        transpose(a, s.a.strides[axis + 1], y, y_stride, s.sizes[axis + 1], n, False)
+    else:
+        for i in range(n):
+            walk(s, axis + 1, s.sizes[axis + 1], a + i * a_stride, moved(b, i * b_stride), y + i * y_stride)
+
+
+cdef void run_strided(const void* arguments, Context* now) noexcept nogil:
+    cdef const Strided* s = <const Strided*>arguments
+    cdef Span mine = my_rows(now, s.lead)
+    walk(
+        s, 0, mine.count, at(now, s.a.data) + mine.first * s.a.strides[0],
+        moved(at(now, s.b.data), mine.first * s.b.strides[0]), at(now, s.y.data) + mine.first * s.y.strides[0],
+    )
+
+
+cdef vec reduce_rows(const Reduction* r, const real* x, size rows, size stride, size n) noexcept nogil:
+    """Combine the first vectors of rows of `n` elements, pairwise above a block."""
+    cdef vec result = v_splat(r.start)
+    cdef size row, half = rows >> 1
+    if rows > SUM_BLOCK:
+        result = reduce_rows(r, x, half, stride, n)
+        return combine(r.operation, result, reduce_rows(r, x + half * stride, rows - half, stride, n))
+    for row in range(rows):
+        result = combine(r.operation, result, v_get(x + row * stride, 0, n))
+    return result
+
+
+cdef vec reduce_line(const Reduction* r, const real* x) noexcept nogil:
+    """The reduction of `r.middle` contiguous elements, in the first lane."""
+    cdef real lanes[32]
+    cdef size whole = r.middle // LANES
+    v_store(lanes, reduce_rows(r, x, whole, LANES, LANES))
+    v_store(lanes + LANES, v_splat(r.start))
+    v_put(lanes + LANES, 0, r.middle - whole * LANES, v_get(x, whole, r.middle))
+    v_store(lanes, combine(r.operation, v_load(lanes), v_load(lanes + LANES)))
+    if r.operation == ADD:
+        return v_splat(v_sum(v_load(lanes)))
+    return reduce_rows(r, lanes, LANES, 1, 1)
+
+
+cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
+    cdef const Reduction* r = <const Reduction*>arguments
+    cdef Span mine = my_rows(now, r.outer)
+    cdef size outer, i, n = r.inner
+    cdef const real* x
+    cdef vec result
+    for outer in range(mine.first, mine.first + mine.count):
+        x = at(now, r.x) + outer * r.middle * n
+        for i in range(v_count(n)):
+            result = reduce_line(r, x) if n == 1 else reduce_rows(r, x + i * LANES, r.middle, n, n - i * LANES)
+            v_put(at(now, r.y) + outer * n, i, n, result * v_splat(r.gain))
+
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
+
+
+cdef void run_gather(const void* arguments, Context* now) noexcept nogil:
+    cdef const Gather* g = <const Gather*>arguments
+    cdef Span mine = my_rows(now, Extent(0, 1))
+    cdef const int64_t* order = <int64_t*>resolve(now, g.order)
+    cdef const char* x = <char*>resolve(now, g.x)
+    cdef size i, n = g.nbytes
+    for i in range(mine.first, mine.first + mine.count):
+        prefetch(x + order[i] * n)
+        prefetch(x + order[i] * n + n - 1)
+    for i in range(mine.first, mine.first + mine.count):
+        memcpy(<char*>resolve(now, g.y) + i * n, x + order[i] * n, n)
+
+
+def strided(Strided arguments):
+    return command(run_strided, &arguments, sizeof(arguments))
+
+
+def reduction(Reduction arguments):
+    return command(run_reduction, &arguments, sizeof(arguments))
+
+
+def gather(Gather arguments):
+    return command(run_gather, &arguments, sizeof(arguments))

@@ -1,0 +1,114 @@
+# The matrix microkernel, on which dense, convolutional and recurrent layers all stand.
+#
+# c[r, j] = add[r, j] + sum over segments and their steps k of a[r, k] b[k, j], for up to PANEL columns j.
+# a may have any strides, so it can be a transposed matrix or an image. b is read in whole vectors.
+# Every element is summed in the same order whatever the tile's shape, so a row's result does not depend on its place.
+
+cdef enum:
+    PANEL = PANEL_VECTORS * LANES
+    MOST_ROWS = 8
+
+# A run of the sum: where it starts in a (in elements) and in b (in steps), and its number of steps.
+cdef struct Segment:
+    int64_t a
+    int64_t b
+    int64_t depth
+
+cdef struct Strip:
+    const Segment* segments
+    size segment_count
+    size columns
+    const real* a
+    size a_row
+    size a_step
+    const real* b
+    size b_step
+    real* c
+    size c_row
+    const real* add  # may be c, a bias with an add_row of 0, or NULL
+    size add_row
+    bint rectify
+
+
+cdef inline void tile(const Strip* s, size row, int height, int width) noexcept nogil:
+    cdef vec sums[MOST_ROWS][4]
+    cdef vec weights[4]
+    cdef vec x
+    cdef const real* a
+    cdef const real* b
+    cdef size segment, _k, a_row = s.a_row, a_step = s.a_step, b_step = s.b_step
+    cdef int r, j
+    for r in range(height):
+        for j in range(width):
+            sums[r][j] = v_zero()
+    for segment in range(s.segment_count):
+        a = s.a + row * a_row + s.segments[segment].a
+        b = s.b + s.segments[segment].b * b_step
+        for _k in range(s.segments[segment].depth):
+            for j in range(width):
+                weights[j] = v_load(b + j * LANES)
+            for r in range(height):
+                x = v_splat(a[r * a_row])
+                for j in range(width):
+                    sums[r][j] = v_fma(x, weights[j], sums[r][j])
+            a += a_step
+            b += b_step
+    if s.columns == width * LANES:
+        store_tile(s, row, sums, height, width, LANES)
+    else:
+        store_tile(s, row, sums, height, width, (s.columns - 1) % LANES + 1)
+
+
+cdef inline void store_tile(const Strip* s, size row, vec[4]* sums, int height, int width, size last) noexcept nogil:
+    cdef size c_row = s.c_row, add_row = s.add_row
+    cdef real* c = s.c + row * c_row
+    cdef const real* add = s.add
+    cdef int r, j
+    if add:
+        for r in range(height):
+            for j in range(width):
+                sums[r][j] += v_get(add + (row + r) * add_row + j * LANES, 0, LANES if j < width - 1 else last)
+    if s.rectify:
+        for r in range(height):
+            for j in range(width):
+                sums[r][j] = v_max(v_zero(), sums[r][j])
+    for r in range(height):
+        for j in range(width):
+            v_put(c + r * c_row + j * LANES, 0, LANES if j < width - 1 else last, sums[r][j])
+
+
+cdef inline void tiles(const Strip* s, size rows, int width) noexcept nogil:
+    """Cover the rows with the tallest tiles, and the last two tiles' worth evenly."""
+    cdef int tallest = min(<int>MOST_ROWS, ACCUMULATORS // width)
+    cdef size height, row = 0
+    while row < rows:
+        height = rows - row
+        height = tallest if height >= 2 * tallest else (height + 1) >> 1 if height > tallest else height
+        if height == tallest:
+            tile(s, row, tallest, width)
+        elif height == 1:
+            tile(s, row, 1, width)
+        elif height == 2:
+            tile(s, row, 2, width)
+        elif height == 3:
+            tile(s, row, 3, width)
+        elif height == 4 and tallest > 4:
+            tile(s, row, 4, width)
+        elif height == 5 and tallest > 5:
+            tile(s, row, 5, width)
+        elif height == 6 and tallest > 6:
+            tile(s, row, 6, width)
+        elif height == 7 and tallest > 7:
+            tile(s, row, 7, width)
+        row += height
+
+
+cdef void strip(const Strip* s, size rows) noexcept nogil:
+    if s.columns <= LANES:
+        tiles(s, rows, 1)
+    elif s.columns <= 2 * LANES:
+        tiles(s, rows, 2)
+    elif s.columns <= 3 * LANES and PANEL_VECTORS >= 3:
+        tiles(s, rows, 3)
+    elif PANEL_VECTORS >= 4:
+        tiles(s, rows, 4)

@@ -1,0 +1,62 @@
+"""Forward and backward passes on the caller's arrays, for the primitives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...errors import OptionError
+from ...graph import ops
+from ...schedule import Schedule
+from ..base import Passes
+from ..explanation import Explanation
+from .engine import chunk_events
+from .kernels.base import Target
+from .program import Compiled
+
+
+class CpuPasses(Passes):
+    """Where events are independent a batch goes through in chunks, so the scratchpad does not grow with it."""
+
+    def __init__(self, schedule: Schedule, capacity: int, target: Target) -> None:
+        graph, limit = schedule.graph, target.options.scratchpad_limit
+        self.forward_names = graph.inputs + graph.outputs
+        self.names = [*self.forward_names, *schedule.output_gradients.values(), *schedule.gradients.values()]
+        target = replace(target, options=replace(target.options, scratchpad_limit=None))
+
+        def compiled(events: int, *, lean: bool = False) -> Compiled:
+            return Compiled(schedule, min(events, capacity), replace(target, lean=lean), self.names, apart=True)
+
+        self.compiled = compiled(capacity)
+        chunkable = all(kernel.chunkable and kernel.problem.output.per_event for kernel in self.compiled.plan.kernels)
+        if chunkable and capacity > (chunk := target.threads * chunk_events(graph)):
+            self.compiled = compiled(chunk)
+        for lean in (False, True):
+            if limit is not None and self.compiled.arenas.scratchpad_bytes > limit:
+                self.compiled = compiled(target.threads if chunkable else capacity, lean=lean)
+        arenas = self.compiled.arenas
+        if limit is not None and arenas.scratchpad_bytes > limit:
+            raise OptionError(f"scratchpad_limit={limit} is too small; the least that would do is {arenas.scratchpad_bytes} bytes")
+        self.scratchpad_bytes = arenas.scratchpad_bytes
+        self.workspace_bytes = arenas.workspace.nbytes * -(-capacity // self.compiled.capacity)
+        forward, backward = self.compiled.commands(0, schedule.forward_count), self.compiled.commands(schedule.forward_count)
+        backward.append(self.compiled.barrier)
+        backward += [self.compiled.total(name, parts, over_chunks=True) for name, parts in self.compiled.unsummed.items()]
+        self.programs = [self.compiled.program(commands, chunk_workspace=True) for commands in (forward, backward)]
+
+    def run(self, tensors: dict[str, Any], events: int, state: ops.StepState, buffers: Sequence[Any], *, backward: bool) -> None:
+        compiled, (scratchpad, workspace) = self.compiled, buffers
+        arena, debug = compiled.arenas.workspace, compiled.target.options.debug
+        chunks = [workspace[start:] for start in range(0, self.workspace_bytes, arena.nbytes or 1)] if debug else []
+        for chunk in () if backward else chunks:
+            arena.poison(chunk)
+        for name in compiled.unsummed if backward and not events else ():
+            tensors[name][...] = 0
+        arrays = [tensors[name] if backward or name in self.forward_names else None for name in self.names]
+        with compiled.guarded(scratchpad):
+            bases = compiled.bases(scratchpad, arrays, workspace)
+            self.programs[backward].run(bases, events, compiled.capacity, compiled.target.threads, state)
+        for chunk in chunks:
+            arena.check(chunk)
+
+    def explain(self) -> Explanation:
+        return self.compiled.explain()

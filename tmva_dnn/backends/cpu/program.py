@@ -1,0 +1,139 @@
+"""Binds a plan to memory, and turns its steps into the command lists that the runtime runs."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ...errors import UnsupportedError
+from ...graph import Tensor
+from ...records import Array
+from ...schedule import Booking, Schedule
+from ...schedule.memory import allocate
+from ..explanation import Explanation
+from ..plan import Plan
+from . import instruction_sets
+from .kernels.base import Command, Fields, Operands, Target, address
+from .placement import Arenas
+
+_OPERANDS = 6  # lists of references are padded with absent ones to at least this length
+
+
+class Compiled:
+    """A schedule for up to `capacity` events at a time, on `target.threads` threads that run it together.
+
+    Each call brings the tensors named in `external`, in that order. `fixed` gives other tensors their arrays for good.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        capacity: int,
+        target: Target,
+        external: Sequence[str],
+        *,
+        fixed: Mapping[str, Array] | None = None,
+        resident: Collection[str] = (),
+        apart: bool = False,
+    ) -> None:
+        self.schedule, self.capacity, self.target, self.external = schedule, capacity, target, external
+        self.runtime = runtime = instruction_sets.runtime()
+        if len(external) > runtime.MOST_TENSORS:
+            raise UnsupportedError(f"cpu takes at most {runtime.MOST_TENSORS} inputs and outputs")
+        self.plan = Plan(schedule, capacity, target, resident)
+        alone = [not kernel.together and kernel.problem.output.per_event for kernel in self.plan.kernels]
+        self._barriers = {edge for index, own in enumerate(alone) if not own for edge in (index, index + 1)}
+        self.arenas = Arenas(self.plan, sorted(self._barriers), target.threads, apart=apart, debug=target.options.debug)
+        self._arrays = {**schedule.graph.arrays, **(fixed or {})}
+        self._bases = {name: runtime.FIRST_TENSOR + index for index, name in enumerate(external)}
+        self.unsummed: dict[str, Fields] = {}
+
+    @property
+    def barrier(self) -> Command:
+        command: Command = self.runtime.BARRIER
+        return command
+
+    def base(self, name: str) -> int:
+        """The reference of an external tensor."""
+        return int(self._bases[name] << self.runtime.REF_SHIFT)
+
+    def at(self, booking: Booking | None) -> int:
+        if booking is None:
+            return 0
+        arena, offset = self.arenas.find(booking)
+        runtime, arenas = self.runtime, self.arenas
+        base = runtime.PRIVATE if arena is arenas.private else runtime.WORKSPACE if arena is arenas.workspace else runtime.SCRATCHPAD
+        return int(base << runtime.REF_SHIFT) + offset
+
+    def tensor(self, name: str | None) -> int:
+        if name is None:
+            return 0
+        root = self.schedule.root(name)
+        if root in self.plan.tensors:
+            return self.at(self.plan.tensors[root])
+        return self.base(root) if root in self._bases else address(self._arrays[root])
+
+    def commands(self, first: int = 0, end: int | None = None) -> list[Command]:
+        """The commands of some steps. The threads' copies of final gradients are left to the caller, in `unsummed`."""
+        commands: list[Command] = []
+        final = set(self.schedule.gradients.values())
+        for index in range(len(self.schedule.steps))[first:end]:
+            step, kernel = self.schedule.steps[index], self.plan.kernels[index]
+            names = (step.node.inputs, step.node.outputs, step.output_gradients, step.input_gradients)
+            inputs, outputs, arriving, leaving = ([*map(self.tensor, group), *[0] * _OPERANDS] for group in names)
+            operands = Operands(inputs, outputs, arriving, leaving, self.at, step, self._named)
+            commands += [self.barrier] * (index in self._barriers)
+            commands += kernel.backward(operands) if step.backward else kernel.forward(operands)
+            for position, partials in kernel.partials.items() if step.backward else ():
+                name = str(step.input_gradients[position])
+                gradient = {"partial": kernel.partial(operands, position), "copies": partials.copies, "count": partials.size}
+                if name in final:
+                    self.unsummed[name] = gradient
+                else:
+                    commands += [self.barrier, self.total(name, gradient), self.barrier]
+        return commands
+
+    def total(self, name: str, gradient: Fields, **changes: Any) -> Command:
+        """The command that adds up the threads' copies of a gradient."""
+        native = instruction_sets.kernels(self.target.instruction_set, self.schedule.types[name].dtype)
+        fields = {"gradient": gradient, "target": self.tensor(name), "over_chunks": False, "squares": 0, "first": False}
+        command: Command = native.total(fields | changes)
+        return command
+
+    def program(self, commands: list[Command], event_bytes: Mapping[str, int] | None = None, *, chunk_workspace: bool = False) -> Any:
+        """External tensors move on by their size per event from chunk to chunk; `event_bytes` gives it for others."""
+        arenas, types, solo = self.arenas, self.schedule.types, self.target.threads == 1
+        sizes = {name: types[name].nbytes(1) for name in self.external if name in types and types[name].per_event}
+        sizes |= event_bytes or {}
+        strides = [
+            (0, 0, 0),
+            (0, 0, arenas.scratchpad_bytes if solo else arenas.private.nbytes),
+            (0, 0, arenas.scratchpad_bytes * solo),
+            (0, arenas.workspace.nbytes * chunk_workspace, 0),
+            *((sizes.get(name, 0), 0, 0) for name in self.external),
+        ]
+        needed = [command for command in commands if command is not self.barrier or not solo]
+        return self.runtime.Program(needed, strides, self.target.threads)
+
+    def allocate(self, callers: int = 1) -> Array:
+        """A scratchpad for a team, or for so many threads that each run a one-thread program."""
+        return allocate(callers * self.arenas.scratchpad_bytes)
+
+    def bases(self, scratchpad: Array, tensors: Sequence[Any], workspace: Array | None = None) -> list[Any]:
+        return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, *tensors]
+
+    @contextmanager
+    def guarded(self, scratchpad: Array, callers: int = 1) -> Iterator[None]:
+        """In debug mode, poison the scratchpad before a run and check its guards afterwards."""
+        starts = [caller * self.arenas.scratchpad_bytes for caller in range(callers if self.target.options.debug else 0)]
+        parts = [part for start in starts for part in self.arenas.parts(scratchpad[start:])]
+        for arena, buffer in parts:
+            arena.poison(buffer)
+        yield
+        for arena, buffer in parts:
+            arena.check(buffer)
+
+    def explain(self) -> Explanation:
+        return self.plan.explain(self.arenas.scratchpad_bytes + self.arenas.workspace.nbytes, self.target.threads)
+
+    def _named(self, name: str) -> tuple[int, Tensor]:
+        return self.tensor(name), self.schedule.types[name]
