@@ -63,7 +63,9 @@ class CpuEngine(Engine):
         if team_size > 1 and (not self.eventwise or sum(a.nbytes for a in graph.arrays.values()) > _TEAM_WEIGHT_BYTES):
             most = min(8 * team_size, _MOST) if self.eventwise else 1
             compiled = Compiled(schedule, most, replace(target, threads=team_size), external)
-            if not self.eventwise or any(kernel.together and not isinstance(kernel, Fallback) for kernel in compiled.plan.kernels):
+            if not self.eventwise or any(
+                kernel.together and not isinstance(kernel, Fallback) for kernel in compiled.plan.kernels
+            ):
                 self.team, self.team_events = _Route(compiled, 1), most
         if self.eventwise and len(external) == 2 and not target.options.debug:
             self._offer_shortcut()
@@ -96,4 +98,6 @@ class CpuEngine(Engine):
         x, y = (np.empty(t.sized(0), t.dtype) for t in map(self.graph.types.__getitem__, compiled.external))
         events = range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2)
         sharing = (self.capacity, self.thread_events, self.threads)
-        self.shortcut = compiled.runtime.Shortcut(compiled, solo.program, solo.idle, x, y, events, *sharing, compiled.arenas.shared.nbytes)
+        self.shortcut = compiled.runtime.Shortcut(
+            compiled, solo.program, solo.idle, x, y, events, *sharing, compiled.arenas.shared.nbytes
+        )

@@ -16,7 +16,9 @@ def runtime() -> Any:
     try:
         return importlib.import_module(f"{__package__}.native.runtime")
     except ImportError as error:
-        raise ArchitectureError("the cpu kernels were not built; install gcc or clang and reinstall tmva_dnn") from error
+        raise ArchitectureError(
+            "the cpu kernels were not built; install gcc or clang and reinstall tmva_dnn"
+        ) from error
 
 
 def usable() -> list[str]:

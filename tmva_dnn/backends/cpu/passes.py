@@ -35,15 +35,24 @@ class CpuPasses(Passes):
                 self.compiled = compiled(target.threads if chunkable else capacity, lean=lean)
         arenas = self.compiled.arenas
         if limit is not None and arenas.scratchpad_bytes > limit:
-            raise OptionError(f"scratchpad_limit={limit} is too small; the least that would do is {arenas.scratchpad_bytes} bytes")
+            raise OptionError(
+                f"scratchpad_limit={limit} is too small; the least that would do is {arenas.scratchpad_bytes} bytes"
+            )
         self.scratchpad_bytes = arenas.scratchpad_bytes
         self.workspace_bytes = arenas.workspace.nbytes * -(-capacity // self.compiled.capacity)
-        forward, backward = self.compiled.commands(0, schedule.forward_count), self.compiled.commands(schedule.forward_count)
+        forward, backward = (
+            self.compiled.commands(0, schedule.forward_count),
+            self.compiled.commands(schedule.forward_count),
+        )
         backward.append(self.compiled.barrier)
-        backward += [self.compiled.total(name, parts, over_chunks=True) for name, parts in self.compiled.unsummed.items()]
+        backward += [
+            self.compiled.total(name, parts, over_chunks=True) for name, parts in self.compiled.unsummed.items()
+        ]
         self.programs = [self.compiled.program(commands, chunk_workspace=True) for commands in (forward, backward)]
 
-    def run(self, tensors: dict[str, Any], events: int, state: ops.StepState, buffers: Sequence[Any], *, backward: bool) -> None:
+    def run(
+        self, tensors: dict[str, Any], events: int, state: ops.StepState, buffers: Sequence[Any], *, backward: bool
+    ) -> None:
         compiled, (scratchpad, workspace) = self.compiled, buffers
         arena, debug = compiled.arenas.workspace, compiled.target.options.debug
         chunks = [workspace[start:] for start in range(0, self.workspace_bytes, arena.nbytes or 1)] if debug else []

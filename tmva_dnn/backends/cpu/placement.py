@@ -24,7 +24,9 @@ class Arenas:
             self._widen(plan, barriers)
         regions: dict[str, list[Booking]] = {"shared": [], "private": [], "workspace": []}
         for booking in dict.fromkeys(self._stand_ins.values()):
-            regions["private" if booking.private else "workspace" if apart and booking.kind == "workspace" else "shared"].append(booking)
+            regions[
+                "private" if booking.private else "workspace" if apart and booking.kind == "workspace" else "shared"
+            ].append(booking)
         self.shared, self.private, self.workspace = (Arena(bookings, debug=debug) for bookings in regions.values())
         self.scratchpad_bytes = self.shared.nbytes + threads * self.private.nbytes
 
@@ -43,16 +45,23 @@ class Arenas:
         by_events = {booking for name, booking in plan.tensors.items() if plan.schedule.types[name].per_event}
         edges = [0, *barriers, len(plan.schedule.steps) + 1]
         chains: list[list[Booking]] = []
-        for booking in sorted((booking for booking in plan.bookings if not booking.private), key=lambda booking: booking.first):
+        for booking in sorted(
+            (booking for booking in plan.bookings if not booking.private), key=lambda booking: booking.first
+        ):
             free = (
                 chain
                 for chain in (chains if booking in by_events else ())
-                if (last := chain[-1]) in by_events and (last.nbytes, last.kind) == (booking.nbytes, booking.kind) and last.last < booking.first
+                if (last := chain[-1]) in by_events
+                and (last.nbytes, last.kind) == (booking.nbytes, booking.kind)
+                and last.last < booking.first
             )
             if chain := next(free, None):
                 chain.append(booking)
             else:
                 chains.append([booking])
         for chain in chains:
-            first, last = edges[bisect.bisect(edges, chain[0].first) - 1], edges[bisect.bisect(edges, chain[-1].last)] - 1
+            first, last = (
+                edges[bisect.bisect(edges, chain[0].first) - 1],
+                edges[bisect.bisect(edges, chain[-1].last)] - 1,
+            )
             self._stand_ins.update(dict.fromkeys(chain, replace(chain[0], first=first, last=last)))

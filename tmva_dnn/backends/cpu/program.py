@@ -61,7 +61,13 @@ class Compiled:
             return 0
         arena, offset = self.arenas.find(booking)
         runtime, arenas = self.runtime, self.arenas
-        base = runtime.PRIVATE if arena is arenas.private else runtime.WORKSPACE if arena is arenas.workspace else runtime.SCRATCHPAD
+        base = (
+            runtime.PRIVATE
+            if arena is arenas.private
+            else runtime.WORKSPACE
+            if arena is arenas.workspace
+            else runtime.SCRATCHPAD
+        )
         return int(base << runtime.REF_SHIFT) + offset
 
     def tensor(self, name: str | None) -> int:
@@ -85,7 +91,11 @@ class Compiled:
             commands += kernel.backward(operands) if step.backward else kernel.forward(operands)
             for position, partials in kernel.partials.items() if step.backward else ():
                 name = str(step.input_gradients[position])
-                gradient = {"partial": kernel.partial(operands, position), "copies": partials.copies, "count": partials.size}
+                gradient = {
+                    "partial": kernel.partial(operands, position),
+                    "copies": partials.copies,
+                    "count": partials.size,
+                }
                 if name in final:
                     self.unsummed[name] = gradient
                 else:
@@ -99,7 +109,9 @@ class Compiled:
         command: Command = native.total(fields | changes)
         return command
 
-    def program(self, commands: list[Command], event_bytes: Mapping[str, int] | None = None, *, chunk_workspace: bool = False) -> Any:
+    def program(
+        self, commands: list[Command], event_bytes: Mapping[str, int] | None = None, *, chunk_workspace: bool = False
+    ) -> Any:
         """External tensors move on by their size per event from chunk to chunk; `event_bytes` gives it for others."""
         arenas, types, solo = self.arenas, self.schedule.types, self.target.threads == 1
         sizes = {name: types[name].nbytes(1) for name in self.external if name in types and types[name].per_event}
@@ -124,7 +136,9 @@ class Compiled:
     @contextmanager
     def guarded(self, scratchpad: Array, callers: int = 1) -> Iterator[None]:
         """In debug mode, poison the scratchpad before a run and check its guards afterwards."""
-        starts = [caller * self.arenas.scratchpad_bytes for caller in range(callers if self.target.options.debug else 0)]
+        starts = [
+            caller * self.arenas.scratchpad_bytes for caller in range(callers if self.target.options.debug else 0)
+        ]
         parts = [part for start in starts for part in self.arenas.parts(scratchpad[start:])]
         for arena, buffer in parts:
             arena.poison(buffer)

@@ -31,7 +31,9 @@ def quotas(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/s
             own = Path(path.lstrip("/"))
             for group in (own, *own.parents):
                 with contextlib.suppress(OSError, ValueError):
-                    quota, period = map(int, " ".join((root / controllers / group / n).read_text() for n in files).split())
+                    quota, period = map(
+                        int, " ".join((root / controllers / group / n).read_text() for n in files).split()
+                    )
                     found += [math.ceil(quota / period)] if quota > 0 else []
     return found
 

@@ -29,10 +29,16 @@ class CpuTrainer(Trainer):
         gradients = parameters.views(self.gradients)
         self.fixed |= {gradient: gradients[name] for name, gradient in self.training.gradients.items()}
         self.most_threads, self.work = target.threads, objective.graph.work()
-        team = target.threads if target.options.debug else threads.worthwhile(3 * self.work * objective.batch, target.threads)
+        team = (
+            target.threads
+            if target.options.debug
+            else threads.worthwhile(3 * self.work * objective.batch, target.threads)
+        )
         self.learn, commands = self._compile(self.training, objective.batch, dataclasses.replace(target, threads=team))
         self.learning = self._program(self.learn, commands + self._update())
-        self.judge, commands = self._compile(self.validation, chunk_events(self.validation.graph), dataclasses.replace(target, threads=1))
+        self.judge, commands = self._compile(
+            self.validation, chunk_events(self.validation.graph), dataclasses.replace(target, threads=1)
+        )
         self.judging = self._program(self.judge, commands)
         self.scratchpads = self.learn.allocate(), self.judge.allocate(target.threads)
 
@@ -47,7 +53,10 @@ class CpuTrainer(Trainer):
         return _sum(losses)
 
     def evaluate(self, sample: Any, order: Array) -> float:
-        losses, callers = np.empty(len(order), self.flat.dtype), threads.worthwhile(self.work * len(order), self.most_threads)
+        losses, callers = (
+            np.empty(len(order), self.flat.dtype),
+            threads.worthwhile(self.work * len(order), self.most_threads),
+        )
         bases = self.judge.bases(self.scratchpads[1], [np.ascontiguousarray(order, np.int64), losses, *sample])
         with self.judge.guarded(self.scratchpads[1], callers):
             self.judging.run(bases, len(order), self.judge.capacity, callers)
@@ -64,9 +73,18 @@ class CpuTrainer(Trainer):
         graph = schedule.graph
         columns = [f"sample of {name}" for name in graph.inputs]
         external: Sequence[str] = ["order of rows", graph.outputs[0], *columns]
-        compiled = Compiled(schedule, capacity, target, external, fixed=self.fixed, resident=graph.inputs + graph.outputs[1:])
+        compiled = Compiled(
+            schedule, capacity, target, external, fixed=self.fixed, resident=graph.inputs + graph.outputs[1:]
+        )
         gathers = [
-            self.native.gather({"nbytes": graph.types[name].nbytes(1), "x": compiled.base(column), "order": compiled.base(external[0]), "y": compiled.tensor(name)})
+            self.native.gather(
+                {
+                    "nbytes": graph.types[name].nbytes(1),
+                    "x": compiled.base(column),
+                    "order": compiled.base(external[0]),
+                    "y": compiled.tensor(name),
+                }
+            )
             for name, column in zip(graph.inputs, columns, strict=True)
         ]
         return compiled, gathers + compiled.commands()
@@ -88,7 +106,11 @@ class CpuTrainer(Trainer):
                 gradient = whole
             spared = {} if offset < self.parameters.regularised else {"l1": 0, "l2": 0, "weight_decay": 0}
             state = {key: address(flat[offset:]) for key, flat in (("w", self.flat), ("m", self.m), ("v", self.v))}
-            fields = {"gradient": gradient, "rule": self.native.UPDATE_RULES.index(update.rule), "squares": address(self.squares)}
+            fields = {
+                "gradient": gradient,
+                "rule": self.native.UPDATE_RULES.index(update.rule),
+                "squares": address(self.squares),
+            }
             updates.append(self.native.update(dataclasses.asdict(update) | spared | state | fields))
         return [learn.barrier, *totals, *[learn.barrier] * bool(totals), *updates]
 

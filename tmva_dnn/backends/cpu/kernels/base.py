@@ -129,7 +129,9 @@ class CpuKernel(Kernel):
         booking, copies, stride, _ = self.partials[position]
         return {"first": o.at(booking) + offset * self.itemsize, "stride": stride if copies > 1 else 0}
 
-    def book_both(self, memory: Memory, name: str, shape: Sequence[int], dtype: str = "", *, private: bool = True) -> list[Booking]:
+    def book_both(
+        self, memory: Memory, name: str, shape: Sequence[int], dtype: str = "", *, private: bool = True
+    ) -> list[Booking]:
         """Scratch for the forward call and, if there is one, for the backward call."""
         passes: Any = ("forward", "backward") if self.problem.gradients else ("forward",)
         return [memory.scratch(name, shape, dtype or self.dtype, during=during, private=private) for during in passes]

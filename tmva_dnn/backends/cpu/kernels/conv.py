@@ -35,13 +35,18 @@ class Conv(OnImages):
         self.z_shape = planar(op.windows, self.z)[1]
         self.constant = problem.constants[1]
         needed = (True, problem.wants(0), bool(problem.gradients))
-        choices = [[self._pass(name, algorithm) for algorithm in self._algorithms(name)] for name in itertools.compress(_PASSES, needed)]
+        choices = [
+            [self._pass(name, algorithm) for algorithm in self._algorithms(name)]
+            for name in itertools.compress(_PASSES, needed)
+        ]
         limit, least = self.backend.options.scratchpad_limit, math.inf
         for chosen in itertools.product(*choices):
             self.passes = dict(zip(itertools.compress(_PASSES, needed), chosen, strict=True))
             trial = Memory("", 0, 1, 2)
             self._book(trial)
-            nbytes = sum(booking.nbytes * (self.backend.threads if booking.private else 1) for booking in trial.bookings)
+            nbytes = sum(
+                booking.nbytes * (self.backend.threads if booking.private else 1) for booking in trial.bookings
+            )
             least = min(least, nbytes)
             if limit is None or nbytes <= limit:
                 break
@@ -52,18 +57,30 @@ class Conv(OnImages):
 
     def forward(self, o: Operands) -> list[Command]:
         op, chosen = self.problem.op, self.passes["forward"]
-        fields = self._gathering(o, "forward", o.inputs[0], o.outputs[0]) | {"bias": o.inputs[2], "ending": self.ending(o)}
+        fields = self._gathering(o, "forward", o.inputs[0], o.outputs[0]) | {
+            "bias": o.inputs[2],
+            "ending": self.ending(o),
+        }
         if (weight := self.constant) is not None:
             size = self._packed_size(chosen) // op.groups
 
             def pack(target: int) -> None:
                 for group in range(op.groups):
                     source = address(weight) + group * chosen.columns * self.itemsize
-                    self.native.pack(source, chosen.depth, chosen.columns, self.z_shape[2], target + group * size * self.itemsize)
+                    self.native.pack(
+                        source, chosen.depth, chosen.columns, self.z_shape[2], target + group * size * self.itemsize
+                    )
 
-            fields["weight"], fields["tables"]["b"] = 0, self.prepacked(weight, (weight.shape, op.groups), size * op.groups, pack)
+            fields["weight"], fields["tables"]["b"] = (
+                0,
+                self.prepacked(weight, (weight.shape, op.groups), size * op.groups, pack),
+            )
         if op.pool:
-            fields |= {"pool": self.pooling(op.pool, self.z), "unpooled": o.at(self.unpooled), "y_size": self.problem.output.count(1)}
+            fields |= {
+                "pool": self.pooling(op.pool, self.z),
+                "unpooled": o.at(self.unpooled),
+                "y_size": self.problem.output.count(1),
+            }
         return [self.native.conv(fields)]
 
     def backward(self, o: Operands) -> list[Command]:

@@ -31,13 +31,18 @@ class Run(NamedTuple):
 
 
 def forward_axis(window: Window, size: int) -> Axis:
-    return [[(tap, window.source(output, tap)) for tap in range(window.kernel)] for output in range(window.outputs(size))]
+    return [
+        [(tap, window.source(output, tap)) for tap in range(window.kernel)] for output in range(window.outputs(size))
+    ]
 
 
 def backward_axis(window: Window, size: int) -> Axis:
     """From outputs back to inputs. Taps are numbered in reverse, so that their sources rise."""
     offsets = list(enumerate(window.source(0, tap) for tap in reversed(range(window.kernel))))
-    return [[(tap, (i - offset) // window.stride) for tap, offset in offsets if (i - offset) % window.stride == 0] for i in range(size)]
+    return [
+        [(tap, (i - offset) // window.stride) for tap, offset in offsets if (i - offset) % window.stride == 0]
+        for i in range(size)
+    ]
 
 
 def runs(axis: Axis) -> list[Run]:
@@ -78,15 +83,22 @@ class Source:
 def source(algorithm: str, axes: Sequence[Axis], kernel: Sequence[int], shape: Sequence[int], groups: int) -> Source:
     height, width, pixel = shape
     channels = pixel // groups
-    inside = [[[link for link in links if 0 <= link[1] < size] for links in axis] for axis, size in zip(axes, shape, strict=False)]
+    inside = [
+        [[link for link in links if 0 <= link[1] < size] for links in axis]
+        for axis, size in zip(axes, shape, strict=False)
+    ]
     in_place = Source(inside[0], inside[1], kernel[1], channels, pixel, width * pixel, channels)
     if algorithm == "im2col":
         return _patches(in_place, kernel[0] * kernel[1] * channels, groups)
     if algorithm == "implicit" or inside == list(axes):
         return in_place
-    positions = [[0, size - 1, *(at for links in axis for _, at in links)] for axis, size in zip(axes, shape, strict=False)]
+    positions = [
+        [0, size - 1, *(at for links in axis for _, at in links)] for axis, size in zip(axes, shape, strict=False)
+    ]
     (top, bottom), (left, right) = ((min(found), max(found)) for found in positions)
-    rows, columns = ([[(tap, at - low) for tap, at in links] for links in axis] for axis, low in zip(axes, (top, left), strict=True))
+    rows, columns = (
+        [[(tap, at - low) for tap, at in links] for links in axis] for axis, low in zip(axes, (top, left), strict=True)
+    )
     row = (right + 1 - left) * pixel
     copy = (0, -top * row - left * pixel, width * pixel, height, width * pixel, row)
     return Source(rows, columns, kernel[1], channels, pixel, row, channels, (bottom + 1 - top) * row, [copy])
@@ -96,7 +108,9 @@ def _patches(image: Source, depth: int, groups: int) -> Source:
     height, width, pixel = len(image.rows), len(image.columns), groups * depth
     copies = []
     for down, across in itertools.product(runs(image.rows), runs(image.columns)):
-        for (a, k, length), group, i in itertools.product(_segments(image, down, across), range(groups), range(down.size)):
+        for (a, k, length), group, i in itertools.product(
+            _segments(image, down, across), range(groups), range(down.size)
+        ):
             start = a + group * image.group + i * down.source_step * image.row
             target = ((down.first + i * down.step) * width + across.first) * pixel + group * depth + k
             copies.append((start, target, length, across.size, across.source_step * image.pixel, across.step * pixel))
@@ -129,11 +143,15 @@ class Tables:
     tasks: list[tuple[int, ...]] = field(default_factory=list)
     segments: list[tuple[int, int, int]] = field(default_factory=list)
 
-    def add(self, a: int, c: int, rows: Sequence[int], repeats: Sequence[int], segments: list[tuple[int, int, int]]) -> None:
+    def add(
+        self, a: int, c: int, rows: Sequence[int], repeats: Sequence[int], segments: list[tuple[int, int, int]]
+    ) -> None:
         """`rows` and `repeats` are each (count, stride in a, stride in c)."""
         if repeats[1:] == tuple(stride * rows[0] for stride in rows[1:]):
             rows, repeats = (rows[0] * repeats[0], *rows[1:]), (1, 0, 0)
-        self.tasks.append((a, rows[1], repeats[1], c, rows[2], repeats[2], rows[0], repeats[0], len(self.segments), len(segments)))
+        self.tasks.append(
+            (a, rows[1], repeats[1], c, rows[2], repeats[2], rows[0], repeats[0], len(self.segments), len(segments))
+        )
         self.segments += segments
 
 
@@ -144,7 +162,9 @@ def gathering(image: Source, target_pixel: int) -> Tables:
         vertical = (down.size, down.source_step * image.row, down.step * target_row)
         horizontal = (across.size, across.source_step * image.pixel, across.step * target_pixel)
         rows, repeats = (horizontal, vertical) if across.size >= min(down.size, 8) else (vertical, horizontal)
-        tables.add(0, down.first * target_row + across.first * target_pixel, rows, repeats, _segments(image, down, across))
+        tables.add(
+            0, down.first * target_row + across.first * target_pixel, rows, repeats, _segments(image, down, across)
+        )
     return tables
 
 
@@ -167,5 +187,11 @@ def weight_gradient(image: Source, filters: int) -> Tables:
             lines = ((at * image.row, output * width + left, count) for output, at in own if top <= output < top + band)
             segments = _joined(lines, step)
             for a, k, rows in _joined(iter(pieces)) if segments else ():
-                tables.add(a, (tap * image.kernel_width * image.channels + k) * filters, (rows, 1, filters), (1, 0, 0), segments)
+                tables.add(
+                    a,
+                    (tap * image.kernel_width * image.channels + k) * filters,
+                    (rows, 1, filters),
+                    (1, 0, 0),
+                    segments,
+                )
     return tables

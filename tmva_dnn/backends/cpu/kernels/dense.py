@@ -17,7 +17,9 @@ class Dense(CpuKernel):
         rows, weights = problem.output.count(problem.capacity) // self.outputs, self.inputs * self.outputs
         self.together = threads > 1 and weights >= max(_LEAST_SHARED_WEIGHTS, rows * (self.inputs + self.outputs))
         self.constant = problem.constants[1]
-        self.name = "product" + (", packed once" if self.constant is not None else "") + ", split by weights" * self.together
+        self.name = (
+            "product" + (", packed once" if self.constant is not None else "") + ", split by weights" * self.together
+        )
         depth = max(self.inputs, self.outputs, rows) if problem.gradients else self.inputs
         panel = min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS)
         self.panels = self.book_both(memory, "panel", (panel if self.constant is None or problem.gradients else 0,))

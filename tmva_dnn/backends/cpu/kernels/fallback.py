@@ -35,7 +35,9 @@ class Fallback(CpuKernel):
             def view(what: str | Booking, _: Any = None) -> Array:
                 reference, tensor = places[what]
                 base, offset = divmod(reference, 1 << runtime.REF_SHIFT)
-                return np.ndarray(tensor.sized(events), tensor.dtype, runtime.memory(bases[base] + offset, tensor.nbytes(events)))
+                return np.ndarray(
+                    tensor.sized(events), tensor.dtype, runtime.memory(bases[base] + offset, tensor.nbytes(events))
+                )
 
             definition.run(step, view, ops.StepState(*state))
 

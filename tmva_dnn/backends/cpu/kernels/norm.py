@@ -15,7 +15,9 @@ class BatchNorm(AlongLastAxis):
         self.chunkable = not self.problem.training
         self.factors = self.book_both(memory, "factors", (4, self.channels))
         if self.problem.training:
-            self.sums = self.book_both(memory, "sums", (self.backend.threads, 2 * self.channels + 1), "float64", private=False)
+            self.sums = self.book_both(
+                memory, "sums", (self.backend.threads, 2 * self.channels + 1), "float64", private=False
+            )
             self.saved = memory.workspace("statistics", (2, self.channels), self.dtype)
             self.book_partials(memory, 1, 1)
             self.book_partials(memory, 2, 1)
@@ -24,7 +26,11 @@ class BatchNorm(AlongLastAxis):
         return [self.native.norm(self._fields(o, 0))]
 
     def backward(self, o: Operands) -> list[Command]:
-        gradients = {"dx": o.input_gradients[0], "dgamma": self.partial(o, 1)["first"], "dbeta": self.partial(o, 2)["first"]}
+        gradients = {
+            "dx": o.input_gradients[0],
+            "dgamma": self.partial(o, 1)["first"],
+            "dbeta": self.partial(o, 2)["first"],
+        }
         return [self.native.norm_backward({"norm": self._fields(o, 1), "dy": o.output_gradients[0], **gradients})]
 
     def _fields(self, o: Operands, backward: int) -> Fields:

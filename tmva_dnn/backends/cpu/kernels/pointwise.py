@@ -71,7 +71,11 @@ class Interpolate(CpuKernel):
     def forward(self, o: Operands) -> list[Command]:
         columns, points = self.problem.input(1).sized(1)
         tensors = {"x": o.inputs[0], "knots": o.inputs[1], "values": o.inputs[2], "y": o.outputs[0]}
-        return [self.native.interpolation({"rows": extent(self.problem.output, -1), "columns": columns, "points": points, **tensors})]
+        return [
+            self.native.interpolation(
+                {"rows": extent(self.problem.output, -1), "columns": columns, "points": points, **tensors}
+            )
+        ]
 
 
 class Loss(CpuKernel):
@@ -87,9 +91,17 @@ class Loss(CpuKernel):
 
     def forward(self, o: Operands) -> list[Command]:
         z = self.problem.input(0)
-        fields: Fields = {"kind": self.native.LOSS_KINDS.index(self.problem.op.kind), "events": extent(z, 1), "outputs": last_size(z)}
+        fields: Fields = {
+            "kind": self.native.LOSS_KINDS.index(self.problem.op.kind),
+            "events": extent(z, 1),
+            "outputs": last_size(z),
+        }
         fields |= {"z": o.inputs[0], "targets": o.inputs[1], "weights": o.inputs[2]}
-        return [self.native.loss(fields | {"loss": o.outputs[0] or o.at(self.unread[0]), "dz": o.outputs[1] or o.at(self.unread[1])})]
+        return [
+            self.native.loss(
+                fields | {"loss": o.outputs[0] or o.at(self.unread[0]), "dz": o.outputs[1] or o.at(self.unread[1])}
+            )
+        ]
 
 
 class SequencePool(CpuKernel):
@@ -97,14 +109,21 @@ class SequencePool(CpuKernel):
     name = "real steps only"
 
     def forward(self, o: Operands) -> list[Command]:
-        return self._run(self.problem.op.kind, o.inputs[0], o.inputs[1], o.outputs[0], o.output_gradients[0], o.input_gradients[0])
+        return self._run(
+            self.problem.op.kind, o.inputs[0], o.inputs[1], o.outputs[0], o.output_gradients[0], o.input_gradients[0]
+        )
 
     backward = forward
 
     def _run(self, kind: str, x: int, lengths: int, y: int, dy: int = 0, dx: int = 0) -> list[Command]:
         sequence = self.problem.input(0)
         _, steps, features = sequence.sized(1)
-        sizes = {"kind": self.native.SEQUENCE_KINDS.index(kind), "events": extent(sequence, 1), "steps": steps, "features": features}
+        sizes = {
+            "kind": self.native.SEQUENCE_KINDS.index(kind),
+            "events": extent(sequence, 1),
+            "steps": steps,
+            "features": features,
+        }
         return [self.native.sequence(sizes | {"x": x, "lengths": lengths, "y": y, "dy": dy, "dx": dx})]
 
 

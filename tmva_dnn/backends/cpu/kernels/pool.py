@@ -38,7 +38,13 @@ class OnImages(CpuKernel):
                 for source in (window.source(output, tap) for tap in window.taps(size, output)):
                     sources[source if backward else output].append(output if backward else source)
             starts = self.table(np.cumsum([0, *map(len, sources)]), "int32")
-            links.append({"count": len(sources), "starts": starts, "sources": self.table([i for own in sources for i in own], "int32")})
+            links.append(
+                {
+                    "count": len(sources),
+                    "starts": starts,
+                    "sources": self.table([i for own in sources for i in own], "int32"),
+                }
+            )
         height, width = map(len, divisors) if backward else sizes
         factors = 0 if op.kind == "max" else self.table(1 / np.outer(*divisors), self.dtype)
         sizes_read = {"channels": channels, "source_height": height, "source_width": width}
@@ -52,7 +58,9 @@ class Pool(OnImages):
     def book(self, memory: Memory) -> None:
         problem = self.problem
         needed = problem.gradients and problem.op.kind == "max"
-        self.winners = memory.workspace("winners", problem.output.sized(problem.capacity), self.dtype) if needed else None
+        self.winners = (
+            memory.workspace("winners", problem.output.sized(problem.capacity), self.dtype) if needed else None
+        )
 
     def forward(self, o: Operands) -> list[Command]:
         return self._run(o, o.inputs[0], o.outputs[0], backward=False)
@@ -62,5 +70,9 @@ class Pool(OnImages):
 
     def _run(self, o: Operands, source: int, target: int, *, backward: bool) -> list[Command]:
         x = self.problem.input(0)
-        fields = {"pool": self.pooling(self.problem.op, x, backward=backward), "events": extent(x, 1), "backward": backward}
+        fields = {
+            "pool": self.pooling(self.problem.op, x, backward=backward),
+            "events": extent(x, 1),
+            "backward": backward,
+        }
         return [self.native.pool(fields | {"source": source, "target": target, "winners": o.at(self.winners)})]

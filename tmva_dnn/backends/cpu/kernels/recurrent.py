@@ -34,7 +34,9 @@ class Recurrent(CpuKernel):
             "states": self.book_both(memory, "states", (2, self.slots, self.block, hidden), private=alone),
             "packed_inputs": self.book_both(memory, "inputs", (rows, max(self.inputs)), private=alone),
             "order": self.book_both(memory, "order", (2, self.block), "int32"),
-            "tile": self.book_both(memory, "tile", (self.block, max(op.gates * self.part, units * (len(self.stages) > 1)))),
+            "tile": self.book_both(
+                memory, "tile", (self.block, max(op.gates * self.part, units * (len(self.stages) > 1)))
+            ),
         }
         if not self.constant or problem.gradients:
             self.scratch["packed_recurrent"] = self.book_both(memory, "packed", (self._packed_size,))
@@ -48,8 +50,14 @@ class Recurrent(CpuKernel):
         self.kept["between"] = self._keep(memory, "between", (*layers, self.window, op.width))
         if problem.gradients:
             self.bias_size = op.weights(0, 0)["bias"][1]
-            shapes = {"dgates": (rows, self.bias_size), "dbetween": (2 * (op.layers > 1), self.block, self.steps, op.width)}
-            self.backward_scratch = {name: memory.scratch(name, shape, self.dtype, during="backward", private=alone) for name, shape in shapes.items()}
+            shapes = {
+                "dgates": (rows, self.bias_size),
+                "dbetween": (2 * (op.layers > 1), self.block, self.steps, op.width),
+            }
+            self.backward_scratch = {
+                name: memory.scratch(name, shape, self.dtype, during="backward", private=alone)
+                for name, shape in shapes.items()
+            }
             for position in range(_FIRST_WEIGHT, len(problem.inputs)):
                 self.book_partials(memory, position, self.backend.threads if alone else 1)
 
@@ -58,19 +66,30 @@ class Recurrent(CpuKernel):
 
     def backward(self, o: Operands) -> list[Command]:
         slots = [
-            self.native.recurrent_slot_gradients(self._slot(layer, side, lambda position, offset: self.partial(o, position, offset)))
+            self.native.recurrent_slot_gradients(
+                self._slot(layer, side, lambda position, offset: self.partial(o, position, offset))
+            )
             for layer, side in np.ndindex(self.problem.op.layers, self.problem.op.directions)
         ]
         fields = {"grid": self._grid(o, 1), "bias_size": self.bias_size, "slot_gradients": self._structs(slots)}
         fields |= dict(zip(("dy", "dh_final", "dc_final"), o.output_gradients, strict=False))
         fields |= {"dx": o.input_gradients[0], "dh0": o.input_gradients[2], "dc0": o.input_gradients[3]}
-        return [self.native.recurrent_backward(fields | {name: o.at(booking) for name, booking in self.backward_scratch.items()})]
+        return [
+            self.native.recurrent_backward(
+                fields | {name: o.at(booking) for name, booking in self.backward_scratch.items()}
+            )
+        ]
 
     def _choose_blocks(self) -> None:
         op, native, threads = self.problem.op, self.native, self.backend.threads
-        kinds = {"gru": [("linear_gru", 0, 3)] if op.linear_before_reset else [("gru_gates", 0, 2), ("gru_candidate", 2, 1)]}
+        kinds = {
+            "gru": [("linear_gru", 0, 3)] if op.linear_before_reset else [("gru_gates", 0, 2), ("gru_candidate", 2, 1)]
+        }
         stages = kinds.get(op.cell, [(op.cell, 0, op.gates)])
-        self.stages = [{"kind": native.CELL_STAGES.index(kind), "first_gate": first, "gates": gates} for kind, first, gates in stages]
+        self.stages = [
+            {"kind": native.CELL_STAGES.index(kind), "first_gate": first, "gates": gates}
+            for kind, first, gates in stages
+        ]
         self.part = native.VECTOR_LANES * max(1, native.PANEL_COLUMNS // native.VECTOR_LANES // stages[0][2])
         large = op.hidden * op.gates * op.hidden * self.itemsize > _CACHED_WEIGHT_BYTES
         self.together = large and threads > 1
@@ -111,24 +130,38 @@ class Recurrent(CpuKernel):
 
         return {
             "weight": self._prepack_plain(weight),
-            "packed_recurrent": self.prepacked(recurrent, (op.cell, op.linear_before_reset, op.hidden), self._packed_size, pack_recurrent),
+            "packed_recurrent": self.prepacked(
+                recurrent, (op.cell, op.linear_before_reset, op.hidden), self._packed_size, pack_recurrent
+            ),
         }
 
     def _prepack_plain(self, weight: Array) -> int:
         depth, columns = weight.shape
         size = depth * round_up(columns, self.native.VECTOR_LANES)
-        return self.prepacked(weight, weight.shape, size, lambda target: self.native.pack(address(weight), depth, columns, columns, target))
+        return self.prepacked(
+            weight,
+            weight.shape,
+            size,
+            lambda target: self.native.pack(address(weight), depth, columns, columns, target),
+        )
 
     def _options(self, side: int) -> Fields:
         op = self.problem.op
         count = len(op.activations) // op.directions
         functions = (op.activations[side % op.directions * count :][:count] * 3)[:3]
-        return {"plain": op.plain, "coupled": op.coupled, "clip": op.clip or math.inf, "functions": list(map(self.function, functions))}
+        return {
+            "plain": op.plain,
+            "coupled": op.coupled,
+            "clip": op.clip or math.inf,
+            "functions": list(map(self.function, functions)),
+        }
 
     def _grid(self, o: Operands, backward: int) -> Fields:
         op, slots = self.problem.op, []
         for layer, side in np.ndindex(op.layers, op.directions):
-            slot = self._slot(layer, side, lambda position, offset: o.inputs[position] + offset * self.itemsize if position > 0 else 0)
+            slot = self._slot(
+                layer, side, lambda position, offset: o.inputs[position] + offset * self.itemsize if position > 0 else 0
+            )
             slot |= self._prepack(layer, side) if self.constant and not backward else {"packed_recurrent": 0}
             slots.append(self.native.recurrent_slot(slot | {"inputs": self.inputs[layer]}))
         return {

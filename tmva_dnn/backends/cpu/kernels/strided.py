@@ -20,7 +20,9 @@ class View(NamedTuple):
 
 def strides(tensor: Tensor, rank: int | None = None) -> list[int]:
     """The strides of a tensor that is broadcast to `rank` axes."""
-    own = [0 if size == 1 else math.prod(map(known, tensor.shape[axis + 1 :])) for axis, size in enumerate(tensor.shape)]
+    own = [
+        0 if size == 1 else math.prod(map(known, tensor.shape[axis + 1 :])) for axis, size in enumerate(tensor.shape)
+    ]
     return [0] * ((tensor.rank if rank is None else rank) - tensor.rank) + own
 
 
@@ -29,7 +31,11 @@ class Walking(CpuKernel):
 
     @classmethod
     def declines(cls, problem: Problem, backend: Target) -> str | None:
-        return f"it has more than {_MOST_AXES} axes" if problem.output.rank > _MOST_AXES else super().declines(problem, backend)
+        return (
+            f"it has more than {_MOST_AXES} axes"
+            if problem.output.rank > _MOST_AXES
+            else super().declines(problem, backend)
+        )
 
     def walk(self, operation: str, result: Tensor, y: View, a: View, b: View | None = None) -> Command:
         """y = a (operation) b over the shape of `result`, with axes merged wherever all three allow it."""
@@ -45,7 +51,9 @@ class Walking(CpuKernel):
             axes.append([1, 0, 0, 1])
         lead = {"fixed": 0, "per_event": axes[0][0]} if result.per_event else {"fixed": axes[0][0], "per_event": 0}
         sizes, *steps_of = ([*column, *[0] * (_MOST_AXES + 1 - len(axes))] for column in zip(*axes, strict=True))
-        operands = {name: {"data": view.data, "strides": own} for name, view, own in zip("aby", views, steps_of, strict=True)}
+        operands = {
+            name: {"data": view.data, "strides": own} for name, view, own in zip("aby", views, steps_of, strict=True)
+        }
         fields = {"operation": self.native.OPERATIONS.index(operation), "rank": len(axes), "lead": lead, "sizes": sizes}
         command: Command = self.native.strided(fields | operands)
         return command
@@ -54,7 +62,9 @@ class Walking(CpuKernel):
         return self.walk("copy", result, View(y, strides(result)), View(x, x_strides or strides(result)))
 
     def scaled(self, result: Tensor, y: int, x: View, factor: float) -> Command:
-        return self.walk("mul", result, View(y, strides(result)), x, View(self.table([factor], self.dtype), [0] * result.rank))
+        return self.walk(
+            "mul", result, View(y, strides(result)), x, View(self.table([factor], self.dtype), [0] * result.rank)
+        )
 
 
 class Reshape(Walking):
@@ -72,11 +82,15 @@ class Transpose(Walking):
 
     def forward(self, o: Operands) -> list[Command]:
         own = strides(self.problem.input(0))
-        return [self.copy(self.problem.output, o.outputs[0], o.inputs[0], [own[axis] for axis in self.problem.op.order])]
+        return [
+            self.copy(self.problem.output, o.outputs[0], o.inputs[0], [own[axis] for axis in self.problem.op.order])
+        ]
 
     def backward(self, o: Operands) -> list[Command]:
         own, order = strides(self.problem.output), self.problem.op.inverse.order
-        return [self.copy(self.problem.input(0), o.input_gradients[0], o.output_gradients[0], [own[axis] for axis in order])]
+        return [
+            self.copy(self.problem.input(0), o.input_gradients[0], o.output_gradients[0], [own[axis] for axis in order])
+        ]
 
 
 class Expand(Walking):
@@ -101,7 +115,10 @@ class Concat(Walking):
     op = ops.Concat
 
     def forward(self, o: Operands) -> list[Command]:
-        return [self.walk("copy", part, inside, View(x, strides(part))) for (part, inside), x in zip(self._parts(o.outputs[0]), o.inputs, strict=False)]
+        return [
+            self.walk("copy", part, inside, View(x, strides(part)))
+            for (part, inside), x in zip(self._parts(o.outputs[0]), o.inputs, strict=False)
+        ]
 
     def backward(self, o: Operands) -> list[Command]:
         parts = zip(self._parts(o.output_gradients[0]), o.input_gradients, strict=False)
@@ -130,15 +147,21 @@ class Binary(Walking):
 
     def backward(self, o: Operands) -> list[Command]:
         kind, result, (a, b) = self.problem.op.kind, self.problem.output, self._operands(o)
-        y, dy, da, db = (View(data, strides(result)) for data in (o.outputs[0], o.output_gradients[0], *o.input_gradients[:2]))
+        y, dy, da, db = (
+            View(data, strides(result)) for data in (o.outputs[0], o.output_gradients[0], *o.input_gradients[:2])
+        )
         commands = []
         if da.data:
-            commands.append(self.walk(kind, result, da, dy, b) if kind in ("mul", "div") else self.walk("copy", result, da, dy))
+            commands.append(
+                self.walk(kind, result, da, dy, b) if kind in ("mul", "div") else self.walk("copy", result, da, dy)
+            )
         if db.data and kind == "mul":
             commands.append(self.walk("mul", result, db, dy, a))
         elif db.data:
             commands.append(self.scaled(result, db.data, dy, 1 if kind == "add" else -1))
-            commands += [self.walk("mul", result, db, db, y), self.walk("div", result, db, db, b)] if kind == "div" else []
+            commands += (
+                [self.walk("mul", result, db, db, y), self.walk("div", result, db, db, b)] if kind == "div" else []
+            )
         return commands
 
     def _operands(self, o: Operands) -> list[View]:
@@ -157,7 +180,9 @@ class Reduce(Walking):
 
     def forward(self, o: Operands) -> list[Command]:
         op, x = self.problem.op, self.problem.input(0)
-        operation, start = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}.get(op.kind, ("add", 0))
+        operation, start = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}.get(
+            op.kind, ("add", 0)
+        )
         inner: Shape = x.shape[op.axes[-1] + 1 :]
         sizes = {"outer": extent(x, op.axes[0]), "middle": self._middle, "inner": x.shaped(*inner).count(1)}
         fields = {"operation": self.native.OPERATIONS.index(operation), "start": start, "gain": self._gain}
