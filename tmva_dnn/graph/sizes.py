@@ -43,13 +43,10 @@ class Size(Record):
         return -self + other
 
     def __floordiv__(self, other: "Dim") -> "Dim":
-        """Divide exactly, by a single term or by the size itself."""
-        if other == self:
-            return 1
-        (names, factor), *rest = _terms(other)
-        if rest or not factor or any(n % factor or Counter(names) - Counter(own) for own, n in self.terms):
+        """Divide exactly."""
+        if (result := quotient(self, other)) is None:
             raise ShapeError(f"{self} is not a multiple of {other}")
-        return _collect((tuple((Counter(own) - Counter(names)).elements()), n // factor) for own, n in self.terms)
+        return result
 
     def __rfloordiv__(self, other: int) -> "Dim":
         raise ShapeError(f"{other} is not a multiple of {self}")
@@ -85,6 +82,29 @@ def product(sizes: Iterable[Dim]) -> Dim:
     return result
 
 
+def quotient(size: Dim, divisor: Dim) -> Dim | None:
+    """size / divisor, if that leaves no remainder whatever the open sizes are."""
+    if divisor == 0:
+        return None
+    if not isinstance(size, Size) and not isinstance(divisor, Size):
+        return None if size % divisor else size // divisor
+    result: Dim = 0
+    names, factor = _highest(divisor)
+    while size != 0:
+        own, n = _highest(size)
+        if n % factor or Counter(names) - Counter(own):
+            return None
+        term = _collect([(tuple((Counter(own) - Counter(names)).elements()), n // factor)])
+        result, size = result + term, size - term * divisor
+    return result
+
+
+def sign(size: Dim) -> int | None:
+    """-1, 0 or 1 if that is the sign for all values of the open sizes, which may be 0; else None."""
+    signs = {(n > 0) - (n < 0) for _, n in _terms(size)}
+    return signs.pop() if len(signs) == 1 and not _terms(size)[0][0] else None
+
+
 def known(size: Dim) -> int:
     """Return a size that must be a number by now."""
     if isinstance(size, Size):
@@ -94,6 +114,10 @@ def known(size: Dim) -> int:
 
 def _terms(size: Dim) -> tuple[_Term, ...]:
     return size.terms if isinstance(size, Size) else (((), int(size)),)
+
+
+def _highest(size: Dim) -> _Term:
+    return max(_terms(size), key=lambda term: (len(term[0]), term[0]))
 
 
 def _collect(terms: Iterable[_Term]) -> Dim:

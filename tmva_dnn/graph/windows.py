@@ -54,6 +54,12 @@ class Window(Record):
         """The taps of an output that fall on the input rather than on padding."""
         return _inside(self.source(output, 0), self.dilation, self.kernel, size)
 
+    def misses(self, size: int) -> bool:
+        """Whether some window holds only padding. One that starts on the input does not."""
+        count = self.outputs(size)
+        suspects = (*range(min(count, -(-self.before // self.stride))), count - 1)
+        return not all(self.taps(size, output) for output in suspects)
+
     def readers(self, size: int, tap: int) -> range:
         """The outputs for which a tap falls on the input."""
         return _inside(self.source(0, tap), self.stride, self.outputs(size), size)

@@ -8,26 +8,33 @@ import numpy as np
 
 from ...errors import ShapeError
 from ...records import Array
-from ..sizes import Dim, known
+from ..sizes import Dim, Shape, Size, known
 from ..tensor import Tensor
 from ..windows import Window
 
 Index = tuple[slice, ...]
 
 
-def image_sizes(x: Tensor, axes: int, channels_last: bool) -> tuple[Dim, tuple[int, ...]]:
+def image_sizes(x: Tensor, axes: int, channels_last: bool) -> tuple[Dim, Shape]:
     """The channel count and the spatial sizes."""
     if x.rank != axes + 2:
         raise ShapeError(f"x must have events, channels and {axes} spatial axes, not {x}")
     spatial = x.shape[1:-1] if channels_last else x.shape[2:]
-    return x.shape[-1 if channels_last else 1], tuple(map(known, spatial))
+    return x.shape[-1 if channels_last else 1], spatial
 
 
 def slid(x: Tensor, windows: Sequence[Window], channels: Dim, channels_last: bool) -> Tensor:
     """The type of the result of sliding windows over x."""
     _, sizes = image_sizes(x, len(windows), channels_last)
-    spatial = [window.outputs(size) for window, size in zip(windows, sizes, strict=True)]
+    spatial = [_outputs(window, size) for window, size in zip(windows, sizes, strict=True)]
     return x.shaped(x.shape[0], *spatial, channels) if channels_last else x.shaped(x.shape[0], channels, *spatial)
+
+
+def _outputs(window: Window, size: Dim) -> Dim:
+    """With a stride of 1, the size may be open."""
+    if isinstance(size, Size) and window.stride == 1:
+        return size + window.before + window.after - window.extent + 1
+    return window.outputs(known(size))
 
 
 def to_last(x: Array, channels_last: bool) -> Any:

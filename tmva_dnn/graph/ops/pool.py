@@ -33,7 +33,7 @@ class Pool(Op):
     def infer(self, x: Tensor) -> Tensor:
         channels, sizes = image_sizes(x, len(self.windows), self.channels_last)
         for window, size in zip(self.windows, sizes, strict=True):
-            if not all(window.taps(size, output) for output in range(window.outputs(size))):
+            if isinstance(size, int) and window.misses(size):
                 raise ShapeError("the padding is so wide that a window holds nothing else")
         return slid(x, self.windows, channels, self.channels_last)
 

@@ -1,0 +1,2 @@
+def write(graph, path, labels):
+    raise NotImplementedError

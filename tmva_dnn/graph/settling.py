@@ -1,0 +1,90 @@
+"""Computes, with the ops' NumPy definitions, the parts of a graph that need no back end."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..records import Array, Record
+from . import ops
+from .graph import Graph, Node
+from .sizes import Size
+from .tensor import Tensor
+
+_MOST_COUNTED = 1 << 29
+
+
+def is_open(value: Any) -> bool:
+    """Whether a shape, a tensor type or an op holds an open size."""
+    if isinstance(value, Size):
+        return True
+    if isinstance(value, Record):
+        return any(is_open(getattr(value, field.name)) for field in dataclasses.fields(value))
+    return isinstance(value, tuple) and any(map(is_open, value))
+
+
+def evaluate(op: ops.Op, inputs: Sequence[Array | None], types: Sequence[Tensor | None]) -> list[Any]:
+    with np.errstate(all="ignore"):
+        results = op.forward(ops.Call(), *inputs)
+        pairs = zip(results if isinstance(results, tuple) else (results,), types, strict=True)
+        return [tensor and np.asarray(result, tensor.dtype, "C") for result, tensor in pairs]
+
+
+def ancestors(graph: Graph, names: Iterable[str]) -> set[str]:
+    """The values, and all that they are computed from."""
+    found = set(names)
+    for node in reversed(graph.nodes):
+        if found.intersection(node.outputs):
+            found.update(filter(None, node.inputs))
+    return found
+
+
+def reduced(graph: Graph, nodes: Iterable[Node] | None = None) -> Graph:
+    """A graph of those nodes, and of those constants, that the outputs need."""
+    graph = dataclasses.replace(graph, nodes=list(graph.nodes if nodes is None else nodes))
+    needed = ancestors(graph, graph.outputs)
+    result = dataclasses.replace(graph, arrays={name: a for name, a in graph.arrays.items() if name in needed}).blank()
+    for node in graph.nodes:
+        if needed.intersection(node.outputs):
+            result.append(node)
+    return result
+
+
+def folded(graph: Graph, values: Mapping[str, Array] | None = None) -> Graph:
+    """The graph with constants for what depends on constants alone, or on the given `values` of inputs, or is empty."""
+    data, kept = {**graph.arrays, **(values or {})}, []
+    for node in graph.nodes:
+        types = graph.typed(node.outputs)
+        if isinstance(node.op, ops.Range):
+            node = dataclasses.replace(node, inputs=())
+        if is_open(types) or is_open(node.op) or isinstance(node.op, ops.Random):
+            kept.append(node)
+        elif all(tensor is None or 0 in tensor.shape for tensor in types):
+            empty = {name: graph.types[name] for name in filter(None, node.outputs)}
+            data.update((name, np.zeros(tensor.sized(0), tensor.dtype)) for name, tensor in empty.items())
+        elif all(name is None or name in data for name in node.inputs):
+            results = evaluate(node.op, [data[name] if name else None for name in node.inputs], types)
+            data.update((name, result) for name, result in zip(node.outputs, results, strict=True) if name)
+        else:
+            kept.append(node)
+    inputs = [name for name in graph.inputs if name not in data]
+    return reduced(dataclasses.replace(graph, inputs=inputs, arrays=data), kept)
+
+
+def measures(graph: Graph) -> list[tuple[str, Graph]]:
+    """For each open size that a call's values settle, in running order: its name and the graph that computes it."""
+    return [
+        (str(node.op.count), reduced(dataclasses.replace(graph, outputs=[node.inputs[0]])))
+        for node in graph.nodes
+        if isinstance(node.op, ops.Range) and node.inputs and node.inputs[0] and is_open(node.op.count)
+    ]
+
+
+def measure(name: str, graph: Graph, arrays: Mapping[str, Array], sizes: Mapping[str, int]) -> int:
+    """Run one of `measures` on a call's inputs."""
+    result = folded(graph.bound(sizes), arrays).constant(graph.outputs[0])
+    if result is None or not 0 <= result <= _MOST_COUNTED:
+        raise DataError(f"the inputs must settle the size {name} to at most {_MOST_COUNTED}, but give {result}")
+    return int(result)
