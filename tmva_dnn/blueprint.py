@@ -33,7 +33,7 @@ class Blueprint(Record):
 
     def __post_init__(self) -> None:
         named = self.inputs if isinstance(self.inputs, Mapping) else {"x": self.inputs}
-        inputs = {name: _event_shape(shape) for name, shape in named.items()}
+        inputs = {name: event_shape(shape) for name, shape in named.items()}
         chains: Any = self.transforms or {}
         if not isinstance(chains, Mapping):
             if len(inputs) > 1:
@@ -126,7 +126,7 @@ class Blueprint(Record):
         return builder, builder.stack(self.layers, flow)
 
 
-def _event_shape(shape: Any) -> tuple[int, ...]:
+def event_shape(shape: Any) -> tuple[int, ...]:
     sizes = shape if isinstance(shape, Sequence) and shape else (shape,)
     return tuple(whole("each size in input_shape", size) for size in sizes)
 

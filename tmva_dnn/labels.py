@@ -14,6 +14,12 @@ class Variable(Record):
     expression: str
     input: str = "x"
 
+    @staticmethod
+    def parse(text: str, input: str = "x") -> "Variable":
+        """From "expression" or "name := expression"."""
+        name, separator, expression = str(text).partition(":=")
+        return Variable(name.strip(), (expression if separator else name).strip(), input)
+
 
 @dataclass(frozen=True)
 class Steps(Record):
