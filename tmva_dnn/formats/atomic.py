@@ -10,12 +10,16 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Give a temporary path to write to, which takes the place of `path` if the block ends without an error."""
+    """Give a temporary path to write to, which takes the place of `path` if the block ends without an error.
+
+    A link is followed, and an existing file keeps its permissions.
+    """
     final = Path(os.path.realpath(path))
-    if not final.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {os.fspath(path)}: the folder {final.parent} does not exist")
+    _check_writable(f"cannot write {os.fspath(path)}", final)
     temporary = final.with_name(f".{uuid.uuid4().hex}.partial{final.suffix}")
     try:
+        if final.exists():
+            temporary.touch(0o600)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
@@ -24,3 +28,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _check_writable(problem: str, final: Path) -> None:
+    """A rename would get past a file's write protection, and would replace a pipe or a device."""
+    if not final.parent.is_dir():
+        raise FileNotFoundError(f"{problem}: the folder {final.parent} does not exist")
+    if final.is_dir():
+        raise IsADirectoryError(f"{problem}: it is a folder")
+    if final.exists() and not final.is_file():
+        raise OSError(f"{problem}: it is no regular file")
+    for protected in (final, final.parent):
+        if protected.exists() and not os.access(protected, os.W_OK):
+            raise PermissionError(f"{problem}: {protected} is write-protected")
