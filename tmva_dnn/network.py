@@ -1,6 +1,7 @@
 """A model that is built from layers and can be trained."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -13,17 +14,19 @@ from .backends.options import Options
 from .blueprint import Blueprint
 from .errors import DataError, OptionError, ShapeError, nearest, whole
 from .graph import Graph
-from .inputs import converted, lengths_name, named_lengths, numbers
+from .inputs import converted, is_dataset, lengths_name, named_lengths, numbers
 from .labels import Labels
 from .layers import Dense, Layer, Reshape
 from .model import Model
 from .records import Array
 from .runner import Runner
+from .training import start
+from .training.checkpoint import Checkpoint
 from .training.history import Epoch, History
-from .training.loop import Fit, Settings
+from .training.loop import Settings
 from .training.optimizers import Adam, Optimizer
-from .training.sample import Sample
 from .training.strategy import Strategy
+from .training.team import Team
 from .transforms import Transform
 
 Auto = Literal["auto"]
@@ -118,22 +121,28 @@ class Network(Model):
         *,
         shuffle: bool = True,
         callbacks: Sequence[Callable[[Epoch], Any]] = (),
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_seconds: float = 60.0,
+        comm: Any = None,
+        memory: int | str | None = None,
     ) -> History:
         """Train from the present weights with a fresh optimiser. docs/training.md describes the arguments.
 
         "auto" stands for 30 epochs, batches of 128, Adam(1e-3), a validation share of 0.2 and a patience of 10, or
-        for what the TrainingStrategy of `from_tmva_options` says.
+        for what the TrainingStrategy of `from_tmva_options` says. docs/scale.md has `checkpoint` and `comm`.
         """
-        strategy = self.strategy.overridden(
-            validation, epochs=epochs, batch_size=batch_size, optimizer=optimizer or "auto", patience=patience
-        )
-        settings = Settings(strategy, progress, shuffle, callbacks)
-        if strategy.open_outputs and not self.steps_taken and y is not None:
-            self._settle_outputs(numbers("y", y))
-        sample = Sample.of(
-            self.blueprint, self.output_shape, self._flattened(x), y, sample_weight, lengths, labels=self.labels
-        )
-        return Fit(self, sample, settings).run()
+        team = Team(comm)
+        with team.guarded():
+            with team.together():
+                if isinstance(validation, tuple | list) and validation:
+                    validation = (self._flattened(validation[0]), *validation[1:])
+                given = {"epochs": epochs, "batch_size": batch_size, "patience": patience}
+                strategy = self.strategy.overridden(validation, optimizer=optimizer or "auto", **given)
+                file = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_seconds, team)
+                settings = Settings(strategy, progress, shuffle, callbacks, file, team)
+                width = _outputs_of(x, y, self.task) if strategy.open_outputs and not self.steps_taken else 0
+            self._settle_outputs(max(team.gather(width)))
+            return start.fit(self, (self._flattened(x), y, sample_weight, lengths), settings, memory)
 
     def get_weights(self) -> dict[str, Array]:
         """Copies of all weights and running statistics, by "layer.array"."""
@@ -213,13 +222,12 @@ class Network(Model):
         self.strategy = stored.get("strategy", self.strategy)
         return self
 
-    def _settle_outputs(self, y: Array) -> None:
-        """Give the last layer one unit for each class or target in y. What is wrong with y is reported later."""
-        width = y.shape[1] if y.ndim == 2 else 1
-        if self.task == "multiclass" and width == 1:
-            width = max(len(np.unique(y)), 2)
+    def _settle_outputs(self, width: int) -> None:
+        """Give the last layer so many units, or with 0 leave it."""
+        if not width:
+            return
         *body, last = self.layers
-        if isinstance(last, Dense) and width and width != last.units:
+        if isinstance(last, Dense) and width != last.units:
             blueprint = replace(self.blueprint, layers=(*body, replace(last, units=width)))
             weights = {key: w for key, w in self._weights.items() if key.rpartition(".")[0] != self._reports[-1].name}
             self._reports, self.output_shape = blueprint.describe(weights)
@@ -243,3 +251,16 @@ class Network(Model):
 
     def _padded(self, inputs: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(name for name in self._takes_lengths() if lengths_name(name) in inputs)
+
+
+def _outputs_of(x: Any, y: Any, task: str) -> int:
+    """One for each class or target, or 0 if that cannot be told. What is wrong with y is reported later."""
+    if y is None and is_dataset(x):
+        if task == "multiclass":
+            return len(x.classes)
+        y = getattr(next(x.chunks(), None), "y", None)
+    if y is None:
+        return 0
+    y = numbers("y", y)
+    width = y.shape[1] if y.ndim == 2 else 1
+    return max(len(np.unique(y)), 2) if task == "multiclass" and width == 1 else int(width)

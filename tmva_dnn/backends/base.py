@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..errors import UnsupportedError
 from ..graph import Graph, Tensor, ops
 from ..records import Array
 from ..schedule import Memory, Parameters, Schedule, Update, prune
@@ -150,6 +151,25 @@ class Trainer(ABC):
     def read(self) -> Array:
         """A host copy of the flat parameters."""
 
+    def state(self) -> list[Array]:
+        """Host copies of the flat parameters, and of the optimiser's m and v as far as the trained ones go."""
+        raise UnsupportedError("this architecture takes no checkpoint and no comm")
+
+    def restore(self, state: Sequence[Array], steps: int) -> None:
+        """Go on from a result of `state`, taken after so many steps."""
+        raise UnsupportedError("this architecture takes no checkpoint and no comm")
+
+    def gradient(self, sample: Any, rows: Array) -> tuple[float, Array]:
+        """The first half of a step on one batch: the sum of its losses, and the flat gradient on the host.
+
+        The caller may change that array, which is valid until the next call.
+        """
+        raise UnsupportedError("this architecture takes no comm")
+
+    def update(self, gradient: Array, rate: float) -> None:
+        """The second half of a step, with any flat gradient on the host. Adds 1 to `steps`."""
+        raise UnsupportedError("this architecture takes no comm")
+
     @abstractmethod
     def explain(self) -> Explanation: ...
 
@@ -168,6 +188,10 @@ class Backend(ABC):
     def describe(self) -> str:
         """The name, with the hardware in use."""
         return self.name
+
+    def for_rank(self, local_rank: int, sharing: int) -> "Backend":
+        """The back end for one MPI rank of a machine, whose cores it has in common with `sharing` - 1 others."""
+        return self
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         """Rewrite a graph as suits this architecture. The inputs keep their names, and the outputs their order."""

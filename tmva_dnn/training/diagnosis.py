@@ -8,11 +8,14 @@ from ..graph import Graph, ops
 from ..records import Array
 
 
-def first_non_finite(graph: Graph, weights: Mapping[str, Array], batch: Sequence[Array]) -> str:
+def first_non_finite(graph: Graph, weights: Mapping[str, Array], batch: Sequence[Array] | None) -> str:
     """The first node that has a weight, or gives a value on this batch, that is NaN or infinite; else the last layer.
 
     `graph` ends in the loss.
     """
+    if batch is None:
+        broken = {name for name, values in weights.items() if not np.isfinite(values).all()}
+        return next((node for node in graph.nodes if broken.intersection(node.inputs)), graph.nodes[-2]).name
     values = {**graph.arrays, **weights, **dict(zip(graph.inputs, batch, strict=True))}
     with np.errstate(all="ignore"):
         for node in graph.nodes[:-1]:

@@ -1,29 +1,29 @@
-"""The loop over epochs: shuffling, validation, early stopping, progress and what happens when a fit is cut short."""
+"""The loop over epochs: early stopping, callbacks, progress, checkpoints and what happens when a fit is cut short."""
 
 import contextlib
+import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backends.base import Objective, Trainer
-from ..errors import DivergenceError, OptionError
+from ..errors import DivergenceError, FormatError, OptionError
 from ..records import Array
-from . import preparation
-from .diagnosis import first_non_finite
+from .checkpoint import Checkpoint, Position
+from .feed import Cursor, Feed
 from .history import Epoch, History
-from .sample import Sample
+from .stepping import Stepper
 from .strategy import Phase, Strategy
+from .team import Team
 
 if TYPE_CHECKING:
     from ..network import Network
 
-_CHUNK_SECONDS = 0.1
-_LOSS_DIGITS = 10
-"""Losses are summed over chunks whose size follows the clock, so their last bits would differ from run to run."""
+_RUN_SECONDS = 0.1
+"""Runs of steps are this short to keep the progress bar and Ctrl-C alive. Their length does not affect the weights."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Settings:
     progress: bool
     shuffle: bool
     callbacks: Sequence[Callable[[Epoch], Any]]
+    checkpoint: Checkpoint | None
+    team: Team
 
     def __post_init__(self) -> None:
         if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
@@ -39,163 +41,208 @@ class Settings:
 
 
 class Fit:
-    """One call of `Network.fit`. The network changes only when there are finite weights to give it."""
+    """One call of `Network.fit`. The network changes only when there are finite weights to give it.
 
-    trainer: Trainer
+    `identity` is what a checkpoint must have in common with this fit, and `weights` are those to start from.
+    """
 
-    def __init__(self, network: "Network", sample: Sample, settings: Settings) -> None:
-        self.network, self.settings, self.sample = network, settings, sample
-        self.padded = tuple(sample.lengths)
-        self.graph = network.blueprint.objective(network._weights, self.padded)
-        if all(role == "statistic" for role in self.graph.roles.values()):
-            raise OptionError("this network has no weights to train")
-        training, validation = preparation.split(network.blueprint, sample, settings.strategy.validation)
-        self.blueprint, self.training, self.validation = preparation.transform(
-            network.blueprint, training, validation, network._placement
-        )
+    stepper: Stepper
+
+    def __init__(
+        self, network: "Network", weights: dict[str, Array], feed: Feed, settings: Settings, identity: dict[str, Any]
+    ) -> None:
+        self.network, self.weights, self.feed, self.settings = network, weights, feed, settings
+        self.team, self.checkpoint, self.identity = settings.team, settings.checkpoint, identity
+        self.at = Position(first_step=self.team.first(network.steps_taken))
         self.history = History()
         self.best: Array | None = None
-        self._halted = False
+        self._run_steps = 1
 
-    def run(self) -> History:
-        with self._progress() as bar:
-            for number, phase in enumerate(self.settings.strategy.phases):
-                if number:
-                    self.graph = self.blueprint.objective(self.network._weights, self.padded)
-                self._begin(phase)
-                self._train(bar)
-                if self._halted:
-                    break
-            if bar is not None:
-                bar.total = bar.n
+    @property
+    def phase(self) -> Phase:
+        return self.settings.strategy.phases[self.at.phase]
+
+    def run(self, saved: Any = None) -> History:
+        """`saved` is the state of the fit in a checkpoint."""
+        if saved:
+            self._resume(saved)
+        else:
+            self._begin()
+        with self._progress() as self.bar, self.checkpoint.listening() if self.checkpoint else contextlib.nullcontext():
+            self._train()
+            while not self.at.halted and self.at.phase + 1 < len(self.settings.strategy.phases):
+                self.at = Position(self.at.phase + 1, len(self.history), self.network.steps_taken)
+                self.weights = self.network._weights
+                self._begin()
+                self._train()
+            if self.bar is not None:
+                self.bar.total = self.bar.n
         return self.history
 
-    def _begin(self, phase: Phase) -> None:
-        """Make a trainer for the phase and hand it the events."""
-        self.phase, self.first_epoch = phase, len(self.history)
-        training, validation = self.training, self.validation
-        self.batch = min(phase.batch_size, len(training.rows))
-        shared = validation is not None and validation.sample is training.sample
-        self.columns = preparation.columns([training, validation] if validation and shared else [training], self.batch)
-        self.objective = Objective(
-            phase.adapt(self.graph), phase.optimizer.update(), self.batch, self.blueprint.seed, self.network.steps_taken
-        )
-        work = 3 * self.graph.work(len(training.rows)) * phase.epochs
-        self.trainer, self.history.architecture = self.network._placement.build(
-            work, lambda backend: (backend.trainer(self.objective), backend.name)
-        )[0]
-        self.loaded = self.held_out = self.trainer.load(self.columns)
-        if validation and not shared:
-            self.held_out = self.trainer.load(preparation.columns([validation], self.batch))
-        self.initial = self.trainer.read()
-        self._chunk = 1
+    def _begin(self) -> None:
+        """Make a trainer for the phase."""
+        graph = self.feed.blueprint.objective(self.weights, self.feed.padded)
+        self.stepper = Stepper(graph, self.feed, self.phase, self.at.first_step, self.network._placement, self.team)
+        self.trainer, self.history.architecture = self.stepper.trainer, self.stepper.architecture
+        self.initial, self._run_steps = self.trainer.read(), 1
 
-    def _train(self, bar: Any) -> None:
+    def _train(self) -> None:
+        """Run the rest of a phase."""
+        at = self.at
         try:
-            for index in range(self.phase.epochs):
-                if self._epoch(index, bar):
-                    self.history.stopped_early |= index + 1 < self.phase.epochs
-                    break
+            self._save()
+            while at.epoch < self.phase.epochs and not (at.stale or at.halted):
+                self._epoch()
+            self._save()
         except DivergenceError:
             self._commit(self.initial if self.best is None else self.best)
             raise
         except BaseException:
-            self._finish()
+            if self.team.size == 1:
+                self._commit(self._result(self.trainer.read()))
             raise
-        self._finish()
+        finally:
+            self.stepper.close()
+        self.history.stopped_early |= at.epoch < self.phase.epochs
+        self._commit(self._result(self.stepper.common()))
 
-    def _epoch(self, index: int, bar: Any) -> bool:
-        """Run one epoch of the phase and tell whether it was the last."""
-        start, history, phase = time.perf_counter(), self.history, self.phase
-        order, steps = self.training.rows, self._steps(phase)
-        if self.settings.shuffle:
-            done = self.objective.first_step + self.trainer.steps
-            order = np.random.default_rng([self.blueprint.seed, 1, done]).permutation(order)
-        rates = phase.optimizer.rates(index + np.arange(steps) / steps)
-        total = 0.0
-        for chunk, rows in self._chunks(order):
-            total += self._finite(self.trainer.train(self.loaded, rows, rates[chunk]), rows)
-            if bar is not None:
-                bar.update(len(rates[chunk]))
-        flat = self.trainer.read()
-        self._finite(float(flat.sum(dtype=np.float64)), order)
-        epoch = Epoch(len(history), self._mean(total, order), self._validation_loss(), self.network)
+    def _epoch(self) -> None:
+        at, history, stepper = self.at, self.history, self.stepper
+        self._clock = time.perf_counter() - at.seconds
+        rates = self.phase.optimizer.rates(at.epoch + np.arange(stepper.steps) / stepper.steps)
+        self._steps(rates)
+        flat = stepper.common()
+        self._finite(float(flat.sum(dtype=np.float64)))
+        stepper.adopt(flat)
+        epoch = Epoch(len(history), stepper.mean(at.loss), self._validation_loss(), self.network)
         history.loss.append(epoch.loss)
         history.learning_rate.append(float(rates[0]))
-        history.seconds.append(time.perf_counter() - start)
-        stale = self._judge(epoch, flat, checked=(index + 1) % phase.check_every == 0 or index + 1 == phase.epochs)
-        if bar is not None:
-            bar.set_postfix_str(str(epoch), refresh=False)
-        if self.settings.callbacks:
+        history.seconds.append(time.perf_counter() - self._clock)
+        at.epoch, at.step, at.loss, at.seconds = at.epoch + 1, 0, 0.0, 0.0
+        at.stale = self._judge(epoch, flat)
+        if self.bar is not None:
+            self.bar.set_postfix_str(str(epoch), refresh=False)
+        if any(self.team.gather(bool(self.settings.callbacks))):
             self._commit(flat)
-            answers = [callback(epoch) for callback in self.settings.callbacks]
-            self._halted = any(answer is True or answer is np.True_ for answer in answers)
-        return self._halted or stale
+            at.halted = any(self.team.gather(self._call_back(epoch)))
+
+    def _steps(self, rates: Array) -> None:
+        """Take the remaining steps of the epoch."""
+        at, stepper = self.at, self.stepper
+        seed = [self.feed.blueprint.seed, 1, at.first_step + at.epoch * stepper.steps, self.team.rank]
+        cursor = Cursor(self.feed.training, seed if self.settings.shuffle else None, int(stepper.edges[at.step]))
+        with contextlib.closing(cursor):
+            while at.step < stepper.steps:
+                start = time.perf_counter()
+                count, loss = stepper.train(cursor, at.step, rates[at.step : at.step + self._run_steps])
+                now = time.perf_counter()
+                fitting = int(_RUN_SECONDS * count / max(now - start, 1e-7))
+                self._run_steps = self.team.first(max(1, min(16 * self._run_steps, fitting)))
+                at.loss += self._finite(sum(self.team.gather(loss)))
+                at.step, at.seconds = at.step + count, now - self._clock
+                if self.bar is not None:
+                    self.bar.update(count)
+                self._heed()
 
     def _validation_loss(self) -> float | None:
-        if self.validation is None:
+        if self.feed.validation is None:
             return None
-        order, total = self.validation.rows, 0.0
-        for _, rows in self._chunks(order, adapt=False):
-            total += self.trainer.evaluate(self.held_out, rows)
-        return self._mean(self._finite(total, self.training.rows, "validation loss"), order)
+        total = sum(self.team.gather(self.stepper.validate(lambda: self.checkpoint and self.checkpoint.signal)))
+        self._heed()
+        return self.stepper.mean(self._finite(total, "validation loss"), validation=True)
 
-    def _judge(self, epoch: Epoch, flat: Array, *, checked: bool) -> bool:
+    def _judge(self, epoch: Epoch, flat: Array) -> bool:
         """Record the validation loss, keep the weights if they are the best, and tell whether patience has run out."""
-        history = self.history
+        history, phase = self.history, self.phase
         if epoch.validation_loss is None:
             return False
         history.validation_loss.append(epoch.validation_loss)
-        if not checked:
+        if self.at.epoch % phase.check_every and self.at.epoch < phase.epochs:
             return False
         if history.best_epoch is None or epoch.validation_loss < history.validation_loss[history.best_epoch]:
             history.best_epoch, self.best = epoch.index, flat
-        return epoch.index - max(history.best_epoch, self.first_epoch - 1) >= (self.phase.patience or math.inf)
+        return epoch.index - max(history.best_epoch, self.at.first_epoch - 1) >= (phase.patience or math.inf)
 
-    def _steps(self, phase: Phase) -> int:
-        return -(-len(self.training.rows) // phase.batch_size)
+    def _call_back(self, epoch: Epoch) -> bool:
+        try:
+            answers = [callback(epoch) for callback in self.settings.callbacks]
+        except BaseException:
+            if self.team.size == 1:
+                self._save()
+            raise
+        return any(answer is True or answer is np.True_ for answer in answers)
 
-    def _mean(self, total: float, rows: Array) -> float:
-        return float(f"{total * self.batch / len(rows):.{_LOSS_DIGITS}g}")
-
-    def _chunks(self, order: Array, *, adapt: bool = True) -> Iterator[tuple[slice, Array]]:
-        """Runs of steps short enough to keep the progress bar and Ctrl-C alive. They do not affect the weights."""
-        first = 0
-        while first * self.batch < len(order):
-            count, start = self._chunk, time.perf_counter()
-            rows = order[first * self.batch : (first + count) * self.batch]
-            yield slice(first, first + count), rows
-            first += count
-            if adapt and len(rows) >= min(count * self.batch, len(order)):
-                pace = (time.perf_counter() - start) * self.batch / len(rows)
-                self._chunk = max(1, min(16 * count, int(_CHUNK_SECONDS / max(pace, 1e-7))))
-
-    def _finite(self, value: float, rows: Array, what: str = "loss") -> float:
+    def _finite(self, value: float, what: str = "loss") -> float:
         if not math.isfinite(value):
-            weights = self.trainer.parameters.views(self.trainer.read())
-            where = first_non_finite(self.graph, weights, [column[rows[: self.batch]] for column in self.columns])
             kept = "it had before this fit" if self.best is None else "of its best epoch"
-            raise DivergenceError(
-                f"training diverged in epoch {len(self.history) + 1}: the {what} is not finite, starting at the layer "
-                f"{where}. Lower the learning rate, set clip_norm, or transform the inputs and targets. "
-                f"The network keeps the weights {kept}."
+            raise self.team.shared(
+                DivergenceError(
+                    f"training diverged in epoch {len(self.history) + 1}: the {what} is not finite, starting at the "
+                    f"layer {self.stepper.culprit()}. Lower the learning rate, set clip_norm, or transform the inputs "
+                    f"and targets. The network keeps the weights {kept}."
+                )
             )
         return value
 
-    def _finish(self) -> None:
-        flat = self.best if self.best is not None and self.phase.patience is not None else self.trainer.read()
-        self._commit(flat if np.isfinite(flat).all() else self.initial)
+    def _result(self, flat: Array) -> Array:
+        """The weights that the network gets if the fit ends with these."""
+        if self.best is not None and self.phase.patience is not None:
+            return self.best
+        return flat if np.isfinite(flat).all() else self.initial
 
     def _commit(self, flat: Array) -> None:
-        network = self.network
-        network.blueprint, network._trained_padded, network.labels = self.blueprint, self.padded, self.sample.labels
-        network.steps_taken = self.objective.first_step + self.trainer.steps
+        network, feed = self.network, self.feed
+        network.blueprint, network._trained_padded, network.labels = feed.blueprint, feed.padded, feed.labels
+        network.steps_taken = self.at.first_step + self.trainer.steps
         network.set_weights(self.trainer.parameters.views(flat))
 
+    def _heed(self) -> None:
+        """Write the checkpoint if it is time to or a signal has come to any rank, and then obey the signal."""
+        if self.checkpoint:
+            number, due = map(max, zip(*self.team.gather((self.checkpoint.signal, self.checkpoint.due)), strict=True))
+            if number or due:
+                self._save()
+            if number:
+                self.checkpoint.leave(number)
+
+    def _save(self) -> None:
+        if not self.checkpoint:
+            return
+        flat, state = self.stepper.common(), self.trainer.state()
+        self._finite(float(flat.sum(dtype=np.float64)))
+        self._commit(self._result(flat))
+        fit = {
+            "identity": self.identity,
+            "position": dataclasses.asdict(self.at),
+            "history": dataclasses.asdict(self.history),
+            "state": state,
+            "statistics": self.team.gather(state[0][self.trainer.parameters.trained :]),
+            "best": self.best,
+        }
+        self.checkpoint.write(self.network._stored() | {"fit": fit})
+
+    def _resume(self, saved: Any) -> None:
+        assert self.checkpoint
+        try:
+            self.at, self.best = Position(**saved["position"]), saved["best"]
+            self.history = History(**{k: list(v) if isinstance(v, tuple) else v for k, v in saved["history"].items()})
+            self._begin()
+            state, trained = self.trainer.state(), self.trainer.parameters.trained
+            for own, stored in zip(state, saved["state"], strict=True):
+                own[...] = stored.reshape(own.shape)
+            state[0][trained:] = saved["statistics"][self.team.rank]
+            self.trainer.restore(
+                state, self.at.epoch * self.stepper.steps + range(self.stepper.steps + 1)[self.at.step]
+            )
+        except (AttributeError, LookupError, TypeError) as error:
+            raise FormatError(f"the checkpoint {self.checkpoint.path} is damaged ({error!r})") from error
+
     def _progress(self) -> Any:
-        if not self.settings.progress:
+        phases = self.settings.strategy.phases
+        events = sum(self.team.gather(self.feed.training.events))
+        if not self.settings.progress or self.team.rank:
             return contextlib.nullcontext()
         from tqdm.auto import tqdm
 
-        total = sum(phase.epochs * self._steps(phase) for phase in self.settings.strategy.phases)
-        return tqdm(total=total, desc="training", unit="step")
+        total = sum(phase.epochs * -(-events // phase.batch_size) for phase in phases[self.at.phase :])
+        return tqdm(total=total, initial=min(self.trainer.steps, total), desc="training", unit="step")

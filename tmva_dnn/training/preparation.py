@@ -1,9 +1,10 @@
-"""From a checked sample to the columns that a trainer reads: split, transformed and with normalised weights."""
+"""From events in memory to a feed: split into training and validation, and sent through fitted transforms."""
 
 import numbers
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,37 @@ from ..inputs import is_dataset
 from ..records import Array
 from ..runner import Runner
 from ..transforms import Transform
+from .feed import Feed, InMemory, Part
 from .sample import Sample, check_same_lengths
+from .team import Team, dealt
 
 
-class Part(NamedTuple):
-    """Some rows of a sample."""
-
-    sample: Sample
-    rows: Array
+def feed(
+    blueprint: Blueprint, sample: Sample, validation: Any, placement: Placement, team: Team, *, fingerprinted: bool
+) -> Feed:
+    """A count of validation events is one for all ranks together."""
+    counts = team.gather(len(sample))
+    with team.together():
+        if team.size > 1 and isinstance(validation, numbers.Integral):
+            validation = int(dealt(counts, team.rank, np.array(held_out_count(validation, sum(counts)))))
+        training, held_out = split(blueprint, sample, validation)
+    if any(team.gather(held_out is not None)):
+        held_out = held_out or Part(sample, np.arange(0))
+    blueprint = fit_transforms(blueprint, training, placement, team)
+    transformed = transformer(blueprint, placement)
+    parts = [Part(transformed(sample), training.rows)]
+    if held_out:
+        parts.append(
+            Part(parts[0].sample if held_out.sample is sample else transformed(held_out.sample), held_out.rows)
+        )
+    return Feed(
+        blueprint,
+        sample.labels,
+        tuple(sample.lengths),
+        InMemory(parts[0]),
+        InMemory(parts[1]) if held_out else None,
+        _fingerprint(training, held_out) if fingerprinted else 0,
+    )
 
 
 def split(blueprint: Blueprint, sample: Sample, validation: Any) -> tuple[Part, Part | None]:
@@ -32,7 +56,7 @@ def split(blueprint: Blueprint, sample: Sample, validation: Any) -> tuple[Part, 
         return everything, _separate(blueprint, sample, [validation, None])
     if isinstance(validation, tuple | list) and 2 <= len(validation) <= 4:
         return everything, _separate(blueprint, sample, validation)
-    count = _held_out_count(validation, len(sample))
+    count = held_out_count(validation, len(sample))
     if not count:
         return everything, None
     held = np.random.default_rng([blueprint.seed, 0]).permutation(len(sample)) < count
@@ -49,7 +73,7 @@ def _separate(blueprint: Blueprint, training: Sample, given: Sequence[Any]) -> P
     return Part(other, np.arange(len(other)))
 
 
-def _held_out_count(validation: Any, events: int) -> int:
+def held_out_count(validation: Any, events: int) -> int:
     if validation is None or (isinstance(validation, numbers.Real) and not validation):
         return 0
     if isinstance(validation, numbers.Integral) and validation is not True and int(validation) > 0:
@@ -68,39 +92,58 @@ def _held_out_count(validation: Any, events: int) -> int:
     return count
 
 
-def transform(
-    blueprint: Blueprint, training: Part, validation: Part | None, placement: Placement
-) -> tuple[Blueprint, Part, Part | None]:
-    """Fit to the training events the transforms that have not been fitted, and send both parts through all."""
-    blueprint, sample = _transformed(blueprint, training, placement)
-    if validation:
-        shared = validation.sample is training.sample
-        validation = Part(sample if shared else _transformed(blueprint, validation, placement)[1], validation.rows)
-    return blueprint, Part(sample, training.rows), validation
-
-
-def _transformed(blueprint: Blueprint, part: Part, placement: Placement) -> tuple[Blueprint, Sample]:
+def fit_transforms(blueprint: Blueprint, part: Part, placement: Placement, team: Team) -> Blueprint:
+    """Fit to the parts of all ranks the transforms that have not been fitted."""
     sample = part.sample
 
-    def through(
-        chain: Sequence[Transform], x: Array, lengths: Array | None = None
-    ) -> tuple[tuple[Transform, ...], Array]:
-        fitted = []
+    def fitted(chain: Sequence[Transform], x: Array, lengths: Array | None = None) -> tuple[Transform, ...]:
+        done: list[Transform] = []
+        applied = 0
         for step in chain:
             if not step.fitted:
-                step = step.fit(x, _fitting_weights(step, part, blueprint.task), lengths)
-            graph = Graph()
-            graph.outputs = [step.build(graph, "transform", graph.input("x", (EVENTS, *x.shape[1:]), blueprint.dtype))]
-            (x,) = Runner(graph, placement).run([x])
-            fitted.append(step)
-        return tuple(fitted), x
+                with team.together():
+                    x, applied = _through(done[applied:], x.shape[1:], blueprint.dtype, placement)(x), len(done)
+                    summary = step.summary(x, _fitting_weights(step, part, blueprint.task), lengths)
+                summaries = team.gather(summary)
+                with team.together():
+                    step = step if team.rank else step.fitted_to(*summaries)
+                step = team.first(step)
+            done.append(step)
+        return tuple(done)
 
-    chains, inputs = {}, {}
-    for name, x in sample.inputs.items():
-        chains[name], inputs[name] = through(blueprint.transforms[name], x, sample.lengths.get(name))
-    target_chain, targets = through(blueprint.target_transforms, sample.targets)
-    fitted_blueprint = replace(blueprint, transforms=chains, target_transforms=target_chain)
-    return fitted_blueprint, replace(sample, inputs=inputs, targets=targets)
+    chains = {
+        name: fitted(blueprint.transforms[name], x, sample.lengths.get(name)) for name, x in sample.inputs.items()
+    }
+    return replace(blueprint, transforms=chains, target_transforms=fitted(blueprint.target_transforms, sample.targets))
+
+
+def transformer(blueprint: Blueprint, placement: Placement) -> Callable[[Sample], Sample]:
+    """A function that sends a sample's inputs and targets through the fitted transforms."""
+    chains = {
+        name: _through(blueprint.transforms[name], shape, blueprint.dtype, placement)
+        for name, shape in blueprint.inputs.items()
+    }
+
+    def transformed(sample: Sample) -> Sample:
+        targets = _through(blueprint.target_transforms, sample.targets.shape[1:], blueprint.dtype, placement)
+        inputs = {name: chains[name](x) for name, x in sample.inputs.items()}
+        return replace(sample, inputs=inputs, targets=targets(sample.targets))
+
+    return transformed
+
+
+def _through(
+    chain: Sequence[Transform], shape: tuple[int, ...], dtype: str, placement: Placement
+) -> Callable[[Array], Any]:
+    if not chain:
+        return lambda x: x
+    graph = Graph()
+    value = graph.input("x", (EVENTS, *shape), dtype)
+    for step in chain:
+        value = step.build(graph, "transform", value)
+    graph.outputs = [value]
+    runner = Runner(graph, placement)
+    return lambda x: runner.run([x])[0]
 
 
 def _fitting_weights(step: Transform, part: Part, task: str) -> Array:
@@ -112,17 +155,10 @@ def _fitting_weights(step: Transform, part: Part, task: str) -> Array:
     return weights
 
 
-def columns(parts: Sequence[Part], batch: int) -> list[Array]:
-    """The inputs of `Blueprint.objective`, in order, for parts of one sample.
-
-    Weights are divided by two constants, the batch size and the part's mean absolute weight. So every event counts
-    the same in whatever batch it falls, and negative weights cannot make a divisor vanish.
-    """
-    sample = parts[0].sample
-    weights = np.zeros(len(sample), sample.targets.dtype)
-    for part in parts:
-        own = sample.weights[part.rows]
-        if not own.any():
-            raise DataError("sample_weight is zero for all training events or all validation events")
-        weights[part.rows] = own / (np.abs(own).mean() * batch)
-    return [*sample.inputs.values(), *sample.lengths.values(), sample.targets, weights]
+def _fingerprint(training: Part, held_out: Part | None) -> int:
+    checksum = zlib.crc32(training.rows.data)
+    samples = {id(part.sample): part.sample for part in (training, held_out) if part}
+    for sample in samples.values():
+        for array in (*sample.inputs.values(), *sample.lengths.values(), sample.targets, sample.weights):
+            checksum = zlib.crc32(array.data, checksum)
+    return checksum

@@ -76,6 +76,17 @@ class Transform(Record):
 
     def fit(self, x: Any, weights: Any = None, lengths: Any = None) -> Self:
         """Fit to events x [events, ...]. Steps past `lengths` are padding. Events count by the size of their weight."""
+        return self.fitted_to(self.summary(x, weights, lengths))
+
+    def fitted_to(self, *summaries: Any) -> Self:
+        """Fit to all the events of one or more results of `summary`."""
+        present = [summary for summary in summaries if summary is not None]
+        if not present:
+            raise DataError(f"{self!r} has nothing to fit: there is no event, or no real step, with a weight")
+        return replace(self, **self._parameters(sum(present[1:], present[0])))
+
+    def summary(self, x: Any, weights: Any = None, lengths: Any = None) -> Any:
+        """What fitting needs to know of some events, or None if none of them counts. Summaries can be added."""
         x = numbers("x", x)
         if x.ndim < 2:
             raise ShapeError(f"x must have the shape (events, columns), not {x.shape}")
@@ -84,12 +95,12 @@ class Transform(Record):
             raise DataError(f"weights must be {len(x)} finite numbers, one for each event")
         rows, sizes = self._rows(x, sizes, None if lengths is None else numbers("lengths", lengths))
         if not len(rows):
-            raise DataError(f"{self!r} has nothing to fit: there is no event, or no real step, with a weight")
+            return None
         if self.columns is not None:
             rows = rows[:, self.chosen(x.shape[1:])]
         if not (np.isfinite(rows.min()) and np.isfinite(rows.max())):
             raise DataError(f"{self!r} cannot be fitted to values that are NaN or infinite")
-        return replace(self, **self._parameters(rows, sizes / sizes.max()))
+        return self._summary(rows, sizes)
 
     def build(self, graph: Graph, name: str, value: str, *, inverse: bool = False) -> str:
         """Add the ops that transform `value`, keeping its shape, or those that undo the transform."""
@@ -139,8 +150,12 @@ class Transform(Record):
             weights = np.repeat(weights, len(rows) // max(len(x), 1))
         return (rows, weights) if weights.all() else (rows[weights > 0], weights[weights > 0])
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        """The fitted fields, from the chosen columns and positive weights."""
+    def _summary(self, rows: Array, weights: Array) -> Any:
+        """From the chosen columns and positive weights."""
+        raise NotImplementedError
+
+    def _parameters(self, summary: Any) -> dict[str, Any]:
+        """The fitted fields."""
         raise NotImplementedError
 
     def _fitted_columns(self) -> int:

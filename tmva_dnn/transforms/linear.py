@@ -1,6 +1,5 @@
 """Transforms that subtract an offset and then scale or mix the columns."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,8 @@ from ..errors import DataError, ShapeError
 from ..graph import ops
 from ..records import Array
 from .base import Stage, Transform
+from .summaries import Moments, Range
 
-_BLOCK_ELEMENTS = 1 << 18
 _LEAST_SPREAD = 1e-30
 _LEAST_EIGENVALUE = 1e-9
 _NEGLIGIBLE_SHIFT = 1e-6
@@ -44,6 +43,9 @@ class Linear(Transform):
     def inverse_factor(self) -> Any:
         return 1 / self.factor if self.factor.ndim == 1 else np.linalg.inv(self.factor)
 
+    def _summary(self, rows: Array, weights: Array) -> Any:
+        return Moments.of(rows, weights, mixed=True)
+
     def _fitted_columns(self) -> int:
         return len(self.offset)
 
@@ -75,45 +77,35 @@ def reciprocal(spread: Array) -> Any:
     return 1 / np.where(np.abs(spread) > _LEAST_SPREAD, spread, 1)
 
 
-def _deviations(rows: Array, weights: Array, centre: Array) -> Iterator[tuple[Array, Array]]:
-    """Blocks of rows less `centre` in float64, each with its rows' shares of the total weight."""
-    block, total = max(_BLOCK_ELEMENTS // rows.shape[1], 64), weights.sum()
-    for first in range(0, len(rows), block):
-        yield np.subtract(rows[first : first + block], centre, dtype=np.float64), weights[first : first + block] / total
-
-
-def _mean(rows: Array, weights: Array) -> Any:
-    """Summed around the first row, so that a constant column's mean is exact."""
-    return rows[0] + sum(shares @ block for block, shares in _deviations(rows, weights, rows[0]))
-
-
-def _covariance(rows: Array, weights: Array, mean: Array) -> Any:
-    return sum((block.T * shares) @ block for block, shares in _deviations(rows, weights, mean))
-
-
 class Normalize(Linear):
     """Maps each column's range to [-1, 1]. Values outside the fitted range are not clipped."""
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        low, high = rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
-        return {"offset": (low + high) / 2, "factor": reciprocal((high - low) / 2)}
+    def _summary(self, rows: Array, weights: Array) -> Range:
+        return Range.of(rows)
+
+    def _parameters(self, summary: Range) -> dict[str, Any]:
+        return {"offset": (summary.low + summary.high) / 2, "factor": reciprocal((summary.high - summary.low) / 2)}
 
 
 class Scale(Linear):
     """Divides each column by its largest absolute value, so zeros stay zeros."""
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        largest = np.abs([rows.min(0), rows.max(0)], dtype=np.float64).max(0)
+    def _summary(self, rows: Array, weights: Array) -> Range:
+        return Range.of(rows)
+
+    def _parameters(self, summary: Range) -> dict[str, Any]:
+        largest = np.abs([summary.low, summary.high]).max(0)
         return {"offset": np.zeros_like(largest), "factor": reciprocal(largest)}
 
 
 class Standardize(Linear):
     """Gives each column a mean of 0 and a standard deviation of 1."""
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        mean = _mean(rows, weights)
-        variance: Any = sum(shares @ np.square(block) for block, shares in _deviations(rows, weights, mean))
-        return {"offset": mean, "factor": reciprocal(np.sqrt(variance))}
+    def _summary(self, rows: Array, weights: Array) -> Moments:
+        return Moments.of(rows, weights, mixed=False)
+
+    def _parameters(self, summary: Moments) -> dict[str, Any]:
+        return {"offset": summary.mean, "factor": reciprocal(np.sqrt(summary.spread))}
 
 
 class Decorrelate(Linear):
@@ -122,20 +114,17 @@ class Decorrelate(Linear):
     The results are uncorrelated with unit variance. Directions in which the events do not vary are left unscaled.
     """
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        mean = _mean(rows, weights)
-        covariance = _covariance(rows, weights, mean)
-        scale = reciprocal(np.sqrt(np.diag(covariance)))
-        values, vectors = np.linalg.eigh(covariance * scale * scale[:, None])
+    def _parameters(self, summary: Moments) -> dict[str, Any]:
+        scale = reciprocal(np.sqrt(np.diag(summary.spread)))
+        values, vectors = np.linalg.eigh(summary.spread * scale * scale[:, None])
         root = np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 1))
-        return {"offset": mean, "factor": scale[:, None] * ((vectors / root) @ vectors.T)}
+        return {"offset": summary.mean, "factor": scale[:, None] * ((vectors / root) @ vectors.T)}
 
 
 class PCA(Linear):
     """Centres the columns and rotates them onto their principal axes, largest variance first, without scaling."""
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        mean = _mean(rows, weights)
-        axes = np.linalg.eigh(_covariance(rows, weights, mean))[1][:, ::-1]
+    def _parameters(self, summary: Moments) -> dict[str, Any]:
+        axes = np.linalg.eigh(summary.spread)[1][:, ::-1]
         leading = axes[np.abs(axes).argmax(0), np.arange(len(axes))]
-        return {"offset": mean, "factor": axes * np.sign(leading)}
+        return {"offset": summary.mean, "factor": axes * np.sign(leading)}

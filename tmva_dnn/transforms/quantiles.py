@@ -10,6 +10,7 @@ from ..errors import DataError, ShapeError
 from ..graph import ops
 from ..records import Array
 from .base import Stage, Transform
+from .summaries import Distributions, landmarks, shares_below
 
 _MOST_POINTS = 128
 _LEVELS = 512
@@ -78,16 +79,15 @@ class Table(Transform):
         """The result for a value that has this share of the weight below it."""
         return shares
 
-    def _parameters(self, rows: Array, weights: Array) -> dict[str, Any]:
-        even = bool((weights == weights[0]).all())
-        tables = [self._table(*_distribution(column, None if even else weights)) for column in rows.T]
+    def _summary(self, rows: Array, weights: Array) -> Distributions:
+        return Distributions.of(rows, weights)
+
+    def _parameters(self, summary: Distributions) -> dict[str, Any]:
+        tables = [self._table(points, shares_below(weights)) for points, weights in summary.columns]
         return {**stacked(tables), "histograms": ()}
 
     def _table(self, points: Array, shares: Array) -> tuple[Array, Array]:
-        """Thin a distribution to the points on both sides of fixed levels, dense in the tails, and then simplify it."""
-        levels = np.concatenate([np.linspace(0, 1, _LEVELS), 1 / (1 + np.exp(np.linspace(-20, 20, 2 * _LEVELS)))])
-        above = np.searchsorted(shares, levels)
-        candidates = np.unique(np.clip([above - 1, above], 0, len(points) - 1))
+        candidates = landmarks(shares, _LEVELS)
         knots, values = points[candidates].astype(np.float64), self.shaped(shares[candidates])
         kept = simplified(knots, values, self.tolerance, _MOST_POINTS)
         return knots[kept], values[kept]
@@ -100,17 +100,6 @@ class Table(Transform):
 
     def _undo(self, stage: Stage, value: str) -> str:
         return _looked_up(stage, value, np.maximum.accumulate(self.values, 1), self.knots)
-
-
-def _distribution(column: Array, weights: Array | None) -> tuple[Array, Array]:
-    """The distinct values in order, and for each the share of the weight below it plus half of its own."""
-    if weights is None:
-        points, counts = np.unique(column, return_counts=True)
-    else:
-        points, position = np.unique(column, return_inverse=True)
-        counts = np.bincount(position, weights)
-    total = np.cumsum(counts)
-    return points, (total - counts / 2) / total[-1]
 
 
 def _looked_up(stage: Stage, value: str, knots: Array, values: Array) -> str:

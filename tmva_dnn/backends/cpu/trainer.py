@@ -1,6 +1,7 @@
 """Training: one program gathers a batch, runs forward and backward, and updates, for many steps a call."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,8 +35,10 @@ class CpuTrainer(Trainer):
             if target.options.debug
             else threads.worthwhile(3 * self.work * objective.batch, target.threads)
         )
-        self.learn, commands = self._compile(self.training, objective.batch, dataclasses.replace(target, threads=team))
-        self.learning = self._program(self.learn, commands + self._update())
+        self.learn, self.passes = self._compile(
+            self.training, objective.batch, dataclasses.replace(target, threads=team)
+        )
+        self.learning = self._program(self.learn, self.passes + self._update(self.learn.unsummed))
         self.judge, commands = self._compile(
             self.validation, chunk_events(self.validation.graph), dataclasses.replace(target, threads=1)
         )
@@ -43,14 +46,27 @@ class CpuTrainer(Trainer):
         self.scratchpads = self.learn.allocate(), self.judge.allocate(target.threads)
 
     def train(self, sample: Any, order: Array, rates: Array) -> float:
-        objective, losses = self.objective, np.empty(len(order), self.flat.dtype)
-        state = ops.StepState(objective.seed, objective.first_step + self.steps, objective.batch)
-        bases = self.learn.bases(self.scratchpads[0], [np.ascontiguousarray(order, np.int64), losses, *sample])
-        with self.learn.guarded(self.scratchpads[0]):
-            rates = np.ascontiguousarray(rates, np.float64)
-            self.learning.run(bases, len(order), objective.batch, self.learn.target.threads, state, rates, self.steps)
-            self.steps += len(rates)
-        return _sum(losses)
+        loss = self._run(self.learning, sample, order, rates)
+        self.steps += len(rates)
+        return loss
+
+    def gradient(self, sample: Any, rows: Array) -> tuple[float, Array]:
+        return self._run(self._halves[0], sample, rows, np.zeros(1)), self.gradients[: self.parameters.trained]
+
+    def update(self, gradient: Array, rate: float) -> None:
+        if not np.may_share_memory(gradient, self.gradients):
+            self.gradients[: len(gradient)] = gradient
+        self._run(self._halves[1], [None] * len(self.training.graph.inputs), np.zeros(1), np.array([rate]))
+        self.steps += 1
+
+    def state(self) -> list[Array]:
+        trained = self.parameters.trained
+        return [self.flat.copy(), self.m[:trained].copy(), self.v[:trained].copy()]
+
+    def restore(self, state: Sequence[Array], steps: int) -> None:
+        trained = self.parameters.trained
+        self.flat[:], self.m[:trained], self.v[:trained] = state
+        self.steps = steps
 
     def evaluate(self, sample: Any, order: Array) -> float:
         losses, callers = (
@@ -67,6 +83,22 @@ class CpuTrainer(Trainer):
 
     def explain(self) -> Explanation:
         return self.learn.explain()
+
+    @functools.cached_property
+    def _halves(self) -> tuple[Any, Any]:
+        """A step as two programs, between which the whole gradient lies in `gradients`."""
+        learn = self.learn
+        totals = [learn.total(name, copies) for name, copies in learn.unsummed.items()]
+        return self._program(learn, [*self.passes, learn.barrier, *totals]), self._program(learn, self._update({}))
+
+    def _run(self, program: Any, sample: Any, order: Array, rates: Array) -> float:
+        objective, losses = self.objective, np.zeros(len(order), self.flat.dtype)
+        state = ops.StepState(objective.seed, objective.first_step + self.steps, objective.batch)
+        bases = self.learn.bases(self.scratchpads[0], [np.ascontiguousarray(order, np.int64), losses, *sample])
+        with self.learn.guarded(self.scratchpads[0]):
+            rates = np.ascontiguousarray(rates, np.float64)
+            program.run(bases, len(order), objective.batch, self.learn.target.threads, state, rates, self.steps)
+        return _sum(losses)
 
     def _compile(self, schedule: Schedule, capacity: int, target: Target) -> tuple[Compiled, list[Command]]:
         """A call brings the order of the rows, an array for their losses, and the sample's columns."""
@@ -92,7 +124,7 @@ class CpuTrainer(Trainer):
     def _program(self, compiled: Compiled, commands: list[Command]) -> Any:
         return compiled.program(commands, {compiled.external[0]: np.dtype(np.int64).itemsize})
 
-    def _update(self) -> list[Command]:
+    def _update(self, unsummed: dict[str, Fields]) -> list[Command]:
         """Clipping by the norm needs the whole gradient first; otherwise the update adds up the threads' copies itself."""
         learn, update = self.learn, self.objective.update
         totals, updates = [], []
@@ -100,7 +132,7 @@ class CpuTrainer(Trainer):
             offset = self.parameters.offsets[name]
             partial = {"first": learn.tensor(gradient_name), "stride": 0}
             whole: Fields = {"partial": partial, "copies": 1, "count": self.fixed[name].size}
-            gradient = learn.unsummed.get(gradient_name, whole)
+            gradient = unsummed.get(gradient_name, whole)
             if update.clip_norm:
                 totals.append(learn.total(gradient_name, gradient, squares=address(self.squares), first=not totals))
                 gradient = whole

@@ -115,17 +115,32 @@ class _Trainer(Trainer):
         self.buffers = {passes: passes.allocate() for passes in (self.learn, self.judge)}
 
     def train(self, sample: Any, order: Array, rates: Array) -> float:
-        objective, total = self.objective, 0.0
-        for first, rate in zip(range(0, len(order), objective.batch), rates.tolist(), strict=True):
-            rows = order[first : first + objective.batch]
-            state = ops.StepState(objective.seed, objective.first_step + self.steps, objective.batch)
-            total += self._forward(self.learn, sample, rows, state)
-            self.learn.run(self.tensors, len(rows), state, self.buffers[self.learn], backward=True)
-            self.steps += 1
-            trained, regularised = self.flat[: self.parameters.trained], self.parameters.regularised
-            with np.errstate(all="ignore"):
-                objective.update.apply(trained, self.gradients, self.m, self.v, regularised, rate, self.steps)
+        batch, total = self.objective.batch, 0.0
+        for first, rate in zip(range(0, len(order), batch), rates.tolist(), strict=True):
+            loss, gradient = self.gradient(sample, order[first : first + batch])
+            self.update(gradient, rate)
+            total += loss
         return total
+
+    def gradient(self, sample: Any, rows: Array) -> tuple[float, Array]:
+        objective = self.objective
+        state = ops.StepState(objective.seed, objective.first_step + self.steps, objective.batch)
+        loss = self._forward(self.learn, sample, rows, state)
+        self.learn.run(self.tensors, len(rows), state, self.buffers[self.learn], backward=True)
+        return loss, self.gradients
+
+    def update(self, gradient: Array, rate: float) -> None:
+        self.steps += 1
+        trained, regularised = self.flat[: self.parameters.trained], self.parameters.regularised
+        with np.errstate(all="ignore"):
+            self.objective.update.apply(trained, gradient, self.m, self.v, regularised, rate, self.steps)
+
+    def state(self) -> list[Array]:
+        return [array.copy() for array in (self.flat, self.m, self.v)]
+
+    def restore(self, state: Sequence[Array], steps: int) -> None:
+        self.flat[:], self.m[:], self.v[:] = state
+        self.steps = steps
 
     def evaluate(self, sample: Any, order: Array) -> float:
         batch = self.objective.batch

@@ -71,7 +71,7 @@ class LayerWriter:
             raise UnsupportedError(f"{transform!r} on the targets: its tables are too long to be written as layers")
 
     def _undo_table(self, table: Table, chosen: list[int]) -> None:
-        """One unit for each segment gives the share of it that lies below the value. Other targets pass as +y and -y."""
+        """A unit for each segment gives its share that lies below the value. Other targets pass as +y and -y."""
         row, point = np.nonzero(np.diff(table.values) > 0)
         others = np.delete(np.eye(self.outputs), chosen, 0)
         signs, owners = np.concatenate([others, -others]), np.eye(self.outputs)[chosen]
@@ -139,7 +139,7 @@ class LayerWriter:
     def _conv(
         self, image: tuple[int, ...], windows: Sequence[Window], weight: Array, bias: Array | None = None
     ) -> None:
-        """TMVA pads both sides alike and needs the windows to end at the edge, so the kernel gets zeros for the rest."""
+        """TMVA pads both sides alike and needs the windows to end at the edge, so zeros fill up the kernel."""
         self._need(image)
         sizes, taps, paddings, outputs = [], [], [], []
         for window, size in zip(windows, image[1:], strict=True):

@@ -1,0 +1,104 @@
+"""What a transform needs to know of its columns. The summaries of two sets of events add up to that of both."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..records import Array
+
+_BLOCK_ELEMENTS = 1 << 18
+_MOST_POINTS = 1 << 16
+_LEVELS = 1 << 12
+
+
+@dataclass(frozen=True)
+class Range:
+    low: Array
+    high: Array
+
+    @staticmethod
+    def of(rows: Array) -> "Range":
+        return Range(rows.min(0).astype(np.float64), rows.max(0).astype(np.float64))
+
+    def __add__(self, other: "Range") -> "Range":
+        return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """`spread` is the variance of each column, or the covariance matrix."""
+
+    weight: float
+    mean: Array
+    spread: Array
+
+    @staticmethod
+    def of(rows: Array, weights: Array, *, mixed: bool) -> "Moments":
+        """The mean is summed around the first row, so that a constant column's is exact."""
+        mean = rows[0] + sum(shares @ block for block, shares in _deviations(rows, weights, rows[0]))
+        spread: Any = sum(
+            (block.T * shares) @ block if mixed else shares @ np.square(block)
+            for block, shares in _deviations(rows, weights, mean)
+        )
+        return Moments(float(weights.sum()), mean, spread)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        between = np.outer(step, step) if self.spread.ndim == 2 else np.square(step)
+        spread = (1 - share) * (self.spread + share * between) + share * other.spread
+        return Moments(weight, self.mean + share * step, spread)
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """For each column its distinct values in order, and their weights. A long list is thinned."""
+
+    columns: list[tuple[Array, Array]]
+
+    @staticmethod
+    def of(rows: Array, weights: Array) -> "Distributions":
+        if not (weights == weights[0]).all():
+            return Distributions([_distinct(column, weights) for column in rows.T])
+        counted = (np.unique(column, return_counts=True) for column in rows.T)
+        return Distributions([_thinned(points, counts * weights[0]) for points, counts in counted])
+
+    def __add__(self, other: "Distributions") -> "Distributions":
+        pairs = zip(self.columns, other.columns, strict=True)
+        return Distributions([_distinct(*map(np.concatenate, zip(*pair, strict=True))) for pair in pairs])
+
+
+def shares_below(weights: Array) -> Any:
+    """For each value the share of the weight below it, plus half of its own."""
+    total = np.cumsum(weights)
+    return (total - weights / 2) / total[-1]
+
+
+def landmarks(shares: Array, levels: int) -> Array:
+    """The indices on both sides of so many even levels, and of twice as many that crowd into the tails."""
+    marks = np.concatenate([np.linspace(0, 1, levels), 1 / (1 + np.exp(np.linspace(-20, 20, 2 * levels)))])
+    above = np.searchsorted(shares, marks)
+    return np.unique(np.clip([above - 1, above], 0, len(shares) - 1))
+
+
+def _distinct(values: Array, weights: Array) -> tuple[Array, Array]:
+    points, position = np.unique(values, return_inverse=True)
+    return _thinned(points, np.bincount(position, weights))
+
+
+def _thinned(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Keep the landmarks, and lump the values between two of them into the one in their middle."""
+    if len(points) <= _MOST_POINTS:
+        return points, weights
+    kept = landmarks(shares_below(weights), _LEVELS)
+    edges = np.union1d(kept, kept + 1)
+    return points[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(weights, edges[:-1])
+
+
+def _deviations(rows: Array, weights: Array, centre: Array) -> Iterator[tuple[Array, Array]]:
+    """Blocks of rows less `centre` in float64, each with its rows' shares of the total weight."""
+    block, total = max(_BLOCK_ELEMENTS // rows.shape[1], 64), weights.sum()
+    for first in range(0, len(rows), block):
+        yield np.subtract(rows[first : first + block], centre, dtype=np.float64), weights[first : first + block] / total
