@@ -1,7 +1,8 @@
-"""Options, timing and the closing tables. A test that takes a `workload` runs for each of them."""
+"""Options, timing and the closing tables. A test that takes a `workload` runs for each, and so with `drawn`."""
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,9 @@ def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=2, help="threads for every contender (default 2)")
     parser.addoption("--seconds", type=float, default=0.6, help="time spent on each figure (default 0.6)")
     parser.addoption("--neighbours", action="store_true", help="time shapes near the workloads in their place")
+    parser.addoption("--seed", type=int, default=0, help="which shapes the sweep draws (default 0)")
+    parser.addoption("--compile", action="store_true", help="also time torch.compile, which takes minutes to start")
+    parser.addoption("--keep", type=Path, metavar="FILE", help="add this run's figures to those in a JSON file")
 
 
 def pytest_configure(config):
@@ -23,17 +27,25 @@ def pytest_configure(config):
         config.option.threads = len(cpus)
     from .results import Results
 
-    config.stash[_RESULTS] = Results()
+    config.stash[_RESULTS] = Results(config.getoption("keep"))
 
 
 def pytest_generate_tests(metafunc):
+    from .sweep import sweep
     from .workloads import NEIGHBOURS, WORKLOADS
 
+    if "drawn" in metafunc.fixturenames:
+        metafunc.parametrize("drawn", sweep(metafunc.config.getoption("seed")), ids=str)
     own = {name for mark in metafunc.definition.iter_markers("parametrize") for name in _names(mark.args[0])}
     if "workload" in metafunc.fixturenames and "workload" not in own:
         workloads = NEIGHBOURS if metafunc.config.getoption("neighbours") else WORKLOADS
         only_recurrent = metafunc.definition.get_closest_marker("recurrent")
         metafunc.parametrize("workload", [w for w in workloads if w.recurrent or not only_recurrent], ids=str)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("compile"):
+        items[:] = [item for item in items if "pytorch_compiled" not in item.name]
 
 
 def _names(argnames):
@@ -43,6 +55,8 @@ def _names(argnames):
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section(f"{config.getoption('threads')} threads; ratio = best other contender / tmva_dnn")
+    if config.getoption("keep"):
+        terminalreporter.write_line(f"These tables include earlier runs, from {config.getoption('keep')}.\n")
     for text in config.stash[_RESULTS].tables():
         terminalreporter.write_line(f"{text}\n")
 

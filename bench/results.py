@@ -1,7 +1,7 @@
 """The figures of a run, as tables of ratios."""
 
+import json
 import statistics
-from collections import defaultdict
 
 from tmva_dnn.backends.explanation import table
 
@@ -9,13 +9,19 @@ US = "tmva_dnn"
 
 
 class Results:
-    """Less is better in every figure. A ratio is the best other contender's figure over ours."""
+    """Less is better in every figure. A ratio is the best other contender's figure over ours.
 
-    def __init__(self):
-        self._kinds = defaultdict(lambda: defaultdict(dict))
+    With a `path`, figures add to those that earlier runs left there, so that a suite can be run in parts.
+    """
+
+    def __init__(self, path=None):
+        self._path = path
+        self._kinds = json.loads(path.read_text()) if path and path.exists() else {}
 
     def add(self, kind, row, contender, value, unit):
-        self._kinds[f"{kind} ({unit})"][str(row)][contender] = value
+        self._kinds.setdefault(f"{kind} ({unit})", {}).setdefault(str(row), {})[contender] = value
+        if self._path:
+            self._path.write_text(json.dumps(self._kinds, indent=1))
 
     def tables(self):
         for title, rows in self._kinds.items():
@@ -27,6 +33,8 @@ class Results:
             known = list(filter(None, ratios.values()))
             if len(known) > 1:
                 lines.append(("geometric mean", *[""] * len(contenders), _number(statistics.geometric_mean(known))))
+                worst = min(filter(ratios.get, ratios), key=ratios.get)
+                lines.append((f"worst: {worst}", *[""] * len(contenders), _number(ratios[worst])))
             yield table(lines)
 
 

@@ -1,7 +1,7 @@
 """The networks that are timed. Layers are plain descriptions, from which each peer builds its own network too."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 
@@ -10,30 +10,46 @@ import tmva_dnn as td
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """A binary classifier: `hidden` layers and a last Dense(1). An epoch of its sample has `batches` full batches."""
+    """`hidden` layers and a last Dense(outputs). An epoch of its sample has `batches` full batches."""
 
     name: str
     shape: tuple
     hidden: list
     batch: int
     batches: int
+    _: KW_ONLY
+    task: str = "binary"
+    outputs: int = 1
+    dtype: str = "float32"
+    optimizer: object = field(default_factory=lambda: td.Adam(1e-3))
+    ragged: bool = False
 
     def __str__(self):
         return self.name
 
     @property
     def layers(self):
-        return [replace(layer, name=f"layer{i}") for i, layer in enumerate([*self.hidden, td.Dense(1)])]
+        return [replace(layer, name=f"layer{i}") for i, layer in enumerate([*self.hidden, td.Dense(self.outputs)])]
 
     @property
     def recurrent(self):
-        return len(self.shape) == 2
+        return isinstance(self.hidden[0], td.RNN | td.LSTM | td.GRU)
+
+    @property
+    def images(self):
+        return isinstance(self.hidden[0], td.Conv1D | td.Conv2D)
+
+    @functools.cached_property
+    def without_dropout(self):
+        """The contenders draw different masks, so only this twin's losses can be compared."""
+        kept = [layer for layer in self.hidden if not isinstance(layer, td.Dropout)]
+        return self if kept == self.hidden else replace(self, hidden=kept)
 
     @functools.cached_property
     def weights(self):
         """Our usual start, but with biases and statistics that differ, so that a check sees them."""
         random = np.random.default_rng(0)
-        start = td.Network(self.layers, self.shape, architecture="numpy").get_weights()
+        start = td.Network(self.layers, self.shape, self.task, architecture="numpy", dtype=self.dtype).get_weights()
         return {
             name: values if "weight" in name else values + random.random(values.shape, np.float32) / 8
             for name, values in start.items()
@@ -46,18 +62,28 @@ class Workload:
             yield layer, {name.removeprefix(prefix): w for name, w in self.weights.items() if name.startswith(prefix)}
 
     def network(self, architecture="cpu", threads=None, **options):
-        net = td.Network(self.layers, self.shape, architecture=architecture, threads=threads, debug=False, **options)
+        options = {"architecture": architecture, "threads": threads, "dtype": self.dtype, "debug": False} | options
+        net = td.Network(self.layers, self.shape, self.task, **options)
         net.set_weights(self.weights)
         return net
 
     def events(self, count):
-        return np.random.default_rng(1).standard_normal((count, *self.shape), np.float32)
+        return np.random.default_rng(1).standard_normal((count, *self.shape), self.dtype)
 
     def labels(self, count):
-        return np.random.default_rng(2).integers(0, 2, count).astype(np.float32)
+        """Targets [count, outputs], class numbers, or for two classes 0.0 and 1.0."""
+        random = np.random.default_rng(2)
+        if self.task == "regression":
+            return random.standard_normal((count, self.outputs), self.dtype)
+        classes = random.integers(0, max(self.outputs, 2), count)
+        return classes.astype(self.dtype) if self.task == "binary" else classes
+
+    def lengths(self, count):
+        """Drawn evenly from 1 to the maximum, as PyTorch takes no empty sequence."""
+        return np.random.default_rng(3).integers(1, self.shape[0] + 1, count, np.int32) if self.ragged else None
 
     def expected(self, x, lengths=None):
-        """The probabilities in float64."""
+        """The predictions in float64."""
         return self.network("numpy", dtype="float64").predict(x, lengths)
 
 

@@ -1,8 +1,8 @@
 """The contenders. Each builds a workload with the same weights, in the fastest way that its users have.
 
-`predictor(workload, x, threads)` gives a function from a NumPy array shaped like x to one of probabilities.
-`trainer(workload, x, y, batch, threads)` gives a function that runs so many shuffled epochs of Adam on binary
-cross-entropy, and returns the mean loss of the last.
+`predictor(workload, x, threads)` gives a function from a NumPy array shaped like x to one of predictions.
+`trainer(workload, x, y, batch, threads)` gives a function that runs so many shuffled epochs and returns the
+mean loss of the last. Both take the lengths of ragged events from the workload.
 """
 
 import importlib
@@ -15,12 +15,14 @@ _CONTENDERS = {
     US: ("ours", (), {}),
     "pytorch": ("pytorch", ("torch",), {}),
     "pytorch_nhwc": ("pytorch", ("torch",), {"channels_last": True}),
+    "pytorch_packed": ("pytorch", ("torch",), {"packed": True}),
+    "pytorch_compiled": ("pytorch", ("torch",), {"compiled": True}),
     "jax": ("xla", ("jax",), {}),
     "onnxruntime": ("ort", ("onnx", "onnxruntime"), {}),
     "openvino": ("vino", ("onnx", "openvino"), {}),
 }
 PREDICTORS = list(_CONTENDERS)
-TRAINERS = [US, "pytorch", "pytorch_nhwc", "jax"]
+TRAINERS = [name for name in _CONTENDERS if name not in ("onnxruntime", "openvino")]
 QUANTIZERS = [US, "pytorch", "onnxruntime"]
 
 
@@ -31,4 +33,8 @@ def build(contender, what, workload, *arguments, **options):
         pytest.importorskip(name)
     if own.get("channels_last") and len(workload.shape) != 3:
         pytest.skip("only images have a second layout")
+    if own.get("packed") and not (workload.ragged and workload.recurrent):
+        pytest.skip("only the ragged input of a recurrent layer can be packed")
+    if own.get("compiled") and workload.recurrent:
+        pytest.skip("torch.compile leaves recurrent layers to eager mode")
     return getattr(importlib.import_module(f".{module}", __name__), what)(workload, *arguments, **own, **options)

@@ -23,10 +23,15 @@ def _quantized(floating):
 
 
 def predictor(workload, x, threads, *, int8=False):
+    if workload.dtype == "float64" and (workload.images or workload.recurrent):
+        pytest.skip("onnxruntime has convolutions and recurrent layers in float32 only")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     floating = model(workload, len(x))
     content = _quantized(floating) if int8 else floating.SerializeToString()
     run = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]).run
     names = [floating.graph.output[0].name]
+    if workload.ragged:
+        lengths = workload.lengths(len(x))
+        return lambda x: run(names, {"x": x, "lengths": lengths})[0]
     return lambda x: run(names, {"x": x})[0]
