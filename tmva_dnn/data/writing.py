@@ -2,15 +2,28 @@
 
 import csv
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 from ..errors import OptionError, require
+from ..formats.atomic import check_writable
 from ..formats.atomic import replacing
 from ..records import Array
 from .source import PARQUET
 
 Chunk = dict[str, Array]
+
+
+def check_outputs(outputs: Iterable[str | os.PathLike[str]], inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Before any work is done: each output can be written, and takes the place of no input or other output."""
+    taken = set(map(os.path.realpath, inputs))
+    for output in outputs:
+        path = Path(os.path.realpath(output))
+        if str(path) in taken:
+            raise OptionError(f"writing {output} would destroy another file of this job; choose another name")
+        check_writable(f"cannot write {output}", path)
+        taken.add(str(path))
 
 
 def write(path: str, chunks: Iterator[Chunk], tree: str | None = None) -> None:

@@ -15,7 +15,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     A link is followed, and an existing file keeps its permissions.
     """
     final = Path(os.path.realpath(path))
-    _check_writable(f"cannot write {os.fspath(path)}", final)
+    check_writable(f"cannot write {os.fspath(path)}", final)
     temporary = final.with_name(f".{uuid.uuid4().hex}.partial{final.suffix}")
     try:
         if final.exists():
@@ -30,7 +30,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def _check_writable(problem: str, final: Path) -> None:
+def check_writable(problem: str, final: Path) -> None:
     """A rename would get past a file's write protection, and would replace a pipe or a device."""
     if not final.parent.is_dir():
         raise FileNotFoundError(f"{problem}: the folder {final.parent} does not exist")
