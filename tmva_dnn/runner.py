@@ -1,5 +1,6 @@
 """Runs a graph on callers' arrays: settles open sizes, picks the architecture and keeps the engines."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -13,11 +14,13 @@ from .backends.explanation import Explanation
 from .backends.registry import Placement
 from .errors import OptionError, UnsupportedError
 from .graph import Graph, Size, ops
+from .graph.batching import with_open_events
 from .graph.guards import guarded, unguarded
 from .graph.settling import folded, measure, measures
 from .inputs import converted, match, on_device
 
-_KEPT_SHAPES = 32
+_FEWEST_KEPT, _MOST_KEPT = 8, 256  # sets of sizes, each of which has its own packed weights
+_KEPT_BYTES = 1 << 28
 _CONVERTED_BYTES = 1 << 24
 _CALL = ops.Call()
 
@@ -38,15 +41,31 @@ class _Bound(NamedTuple):
     engines: dict[tuple[int, bool], tuple[Engine, dict[str, str]]]
 
 
+class _Route(NamedTuple):
+    """How calls with one set of input shapes run."""
+
+    bound: _Bound
+    engine: Engine
+    events: int
+    device: bool
+
+
 class Runner:
-    """Random numbers are drawn here, and reach the back end as further inputs."""
+    """Random numbers are drawn here, and reach the back end as further inputs.
+
+    `shortcut` is as in `Engine`, for the shapes that have been run so far.
+    """
 
     def __init__(self, graph: Graph, placement: Placement) -> None:
-        self.graph, self.placement = graph.frozen(), placement
+        self.graph, self.placement = with_open_events(graph.frozen()), placement
         self.shortcut: Any = None
         self._types = [self.graph.types[name] for name in self.graph.inputs]
         self._open = {str(size) for tensor in self._types for size in tensor.shape if isinstance(size, Size)}
         self._kept: dict[Hashable, Any] = {}
+        weights = sum(array.nbytes for array in self.graph.arrays.values())
+        self._room = min(max(_KEPT_BYTES // (weights + 1), _FEWEST_KEPT), _MOST_KEPT)
+        self._shortcuts: dict[Hashable, Any] = {}
+        self._latest: tuple[list[Any], _Route] | None = None
         self._lock = threading.RLock()
         self._measures = measures(self.graph)
         self._random = {node.output: node.op for node in self.graph.nodes if isinstance(node.op, ops.Random)}
@@ -58,6 +77,9 @@ class Runner:
             self._specializer = Specializer(self.graph)
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
+        latest = self._latest
+        if latest and latest[0] == [type(array) is np.ndarray and array.shape for array in arrays]:
+            return self._follow(latest[1], arrays)
         sizes: dict[str, int] = {}
         arrays = [match(*operand, sizes) for operand in zip(self.graph.inputs, arrays, self._types, strict=True)]
         if self._specializer:
@@ -67,17 +89,10 @@ class Runner:
         unseen = tuple(name for name, array in zip(self.graph.inputs, arrays, strict=True) if on_device(array))
         bound = self._bind(sizes, unseen)
         events = sizes["events"] if bound.eventwise else 1
-        for position, check in bound.before:
-            check.forward(_CALL, arrays[position])
-        if self._random:
-            arrays += self._draw(bound, events)
-        engine = self._engine(bound, events, device=bool(unseen))[0]
-        outputs = _run(engine, bound, arrays, events, device=bool(unseen))
-        count = len(self.graph.outputs)
-        for check, values in zip(bound.after, outputs[count:], strict=True):
-            if not on_device(values):
-                check.forward(_CALL, values)
-        return outputs[:count]
+        route = _Route(bound, self._engine(bound, events, device=bool(unseen))[0], events, bool(unseen))
+        if not unseen and not self._measures:
+            self._latest = [array.shape for array in arrays], route
+        return self._follow(route, arrays)
 
     def explain(self, events: int, sizes: dict[str, int]) -> Explanation:
         wanted = (self._open | {name for name, _ in self._measures}) - {"events"}
@@ -93,6 +108,21 @@ class Runner:
         plan = engine.explain(rows)
         return Explanation(plan.architecture, plan.steps, plan.arena_bytes, passed_over)
 
+    def _follow(self, route: _Route, arrays: Sequence[Any]) -> list[Any]:
+        bound, engine, events, device = route
+        for position, check in bound.before:
+            check.forward(_CALL, arrays[position])
+        if self._random:
+            arrays = [*arrays, *self._draw(bound, events)]
+        outputs = _run(engine, bound, arrays, events, device=device)
+        if not bound.after:
+            return outputs
+        count = len(self.graph.outputs)
+        for check, values in zip(bound.after, outputs[count:], strict=True):
+            if not on_device(values):
+                check.forward(_CALL, values)
+        return outputs[:count]
+
     def _on_host(self, arrays: Sequence[Any], purpose: str) -> dict[str, Any]:
         if any(map(on_device, arrays)):
             raise UnsupportedError(f"{purpose} depends on the inputs' values; pass them as arrays on the host")
@@ -102,10 +132,13 @@ class Runner:
     def _remembered(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
         with self._lock:
             value: _Value = self._kept.pop(key) if key in self._kept else make()
-            self._kept[key] = value
-            if len(self._kept) > _KEPT_SHAPES:
-                del self._kept[next(iter(self._kept))]
+            self._keep(self._kept, key, value)
             return value
+
+    def _keep(self, cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+        cache[key] = value
+        if len(cache) > self._room:
+            del cache[next(iter(cache))]
 
     def _specialized(self, arrays: Sequence[Any], sizes: dict[str, int]) -> "Runner":
         """Building a graph may show that more inputs decide it, and so change the key."""
@@ -156,9 +189,20 @@ class Runner:
             if key not in bound.engines:
                 bound.engines[key] = self.placement.build(work, make)
                 direct = bound.eventwise and not (bound.before or bound.after or self._random or self._measures)
-                if direct and self._open == {"events"} and key == (self.placement.tier(0), False):
-                    self.shortcut = bound.engines[key][0].shortcut
+                if direct and key == (self.placement.tier(0), False):
+                    self._offer(bound.graph, bound.engines[key][0].shortcut)
             return bound.engines[key]
+
+    def _offer(self, graph: Graph, shortcut: Any) -> None:
+        """As long as events have had only one shape, nothing stands between the caller and the engine."""
+        if shortcut is not None:
+            self._keep(self._shortcuts, graph.types[graph.inputs[0]].shape[1:], shortcut)
+            self.shortcut = shortcut if len(self._shortcuts) == 1 else functools.partial(_by_shape, self._shortcuts)
+
+
+def _by_shape(shortcuts: dict[Hashable, Any], x: Any) -> Any:
+    shortcut = shortcuts.get(x.shape[1:]) if type(x) is np.ndarray else None
+    return shortcut and shortcut(x)
 
 
 def _generators(random: Sequence[ops.Random]) -> list[Any]:
@@ -169,6 +213,8 @@ def _run(engine: Engine, bound: _Bound, arrays: Sequence[Any], events: int, *, d
     """Inputs that must be converted go through in blocks, so that no large copy is made."""
     graph = bound.graph
     operands = list(zip(arrays, map(graph.types.__getitem__, graph.inputs), strict=True))
+    if not device and all(a.dtype == t.dtype and a.flags.carray and type(a) is np.ndarray for a, t in operands):
+        return engine.run(arrays, events)
     copied = 0 if device else sum(a.nbytes for a, t in operands if a.dtype != t.dtype or not a.flags.c_contiguous)
     if not bound.eventwise or copied <= _CONVERTED_BYTES:
         return engine.run([converted(array, tensor.dtype) for array, tensor in operands], events)

@@ -52,3 +52,15 @@ def assert_same(outputs, expected, tolerance=1e-5):
 
 def op_names(model):
     return [type(node.op).__name__ for node in model.graph().nodes]
+
+
+def exported(model, folder, **options):
+    """The path of the model's export, which has passed ONNX's full check."""
+    path = folder / "exported.onnx"
+    model.to_onnx(path, **options)
+    onnx.checker.check_model(path, full_check=True)
+    return path
+
+
+def draw(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)

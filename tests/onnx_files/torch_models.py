@@ -113,6 +113,10 @@ class Packed(Padded):
 
 
 class LastRealStep(Padded):
+    """torch.export cannot leave the steps of this one open."""
+
+    open_axes = (("x", ("batch",)), ("lengths", ("batch",)))
+
     def __init__(self):
         super().__init__()
         self.rnn = nn.GRU(FEATURES, 7, batch_first=True)
@@ -150,9 +154,9 @@ class Transformer(Masked):
         return self.encoder(x, src_key_padding_mask=~mask)[:, 0]
 
 
-def export(model, path, *, dynamo, open_sizes=True, **options):
-    """Export a model that has seen a batch of 3 events with 5 steps."""
-    inputs = model.inputs(3, 5)
+def export(model, path, *, dynamo, open_sizes=True, batch=3, **options):
+    """Export a model that has seen a batch of events with 5 steps."""
+    inputs = model.inputs(batch, 5)
     axes = {name: dict(enumerate(sizes)) for name, sizes in model.open_axes}
     if open_sizes:
         options["dynamic_shapes" if dynamo else "dynamic_axes"] = axes

@@ -99,6 +99,17 @@ def quotient(size: Dim, divisor: Dim) -> Dim | None:
     return result
 
 
+def forced(a: Dim, b: Dim) -> tuple[Size, int] | None:
+    """A named size and its value, if a and b can be equal for that value alone, sizes of 0 apart."""
+    terms = _terms(a - b)
+    if len(terms) != 2:
+        return None
+    (few, m), (many, n) = sorted(terms, key=lambda term: len(term[0]))
+    extra = list((Counter(many) - Counter(few)).elements())
+    solved = len(extra) == 1 and len(many) == len(few) + 1 and m % n == 0 and -m // n > 0
+    return (Size.named(extra[0]), -m // n) if solved else None
+
+
 def sign(size: Dim) -> int | None:
     """-1, 0 or 1 if that is the sign for all values of the open sizes, which may be 0; else None."""
     signs = {(n > 0) - (n < 0) for _, n in _terms(size)}

@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import ShapeError
 from ...graph import FLOATS, Dim, Shape, Size, Tensor, ops
 from ...graph.settling import is_open
-from ...graph.sizes import has_events, product, quotient
+from ...graph.sizes import forced, has_events, product, quotient
 from ...graph.tensor import broadcast
 from . import limits
 from .folding import Folder, NotYetKnown
@@ -51,8 +51,10 @@ class Builder(Folder):
 
     def reshape(self, x: View, *shape: Dim) -> View:
         if product(shape) != product(x.shape):
-            problem = NotYetKnown if is_open((shape, x.shape)) else ShapeError
-            raise problem(f"cannot reshape {x.shape} to {shape}")
+            problem = f"cannot reshape {x.shape} to {shape}"
+            if is_open((shape, x.shape)):
+                raise NotYetKnown(problem, same=forced(product(shape), product(x.shape)))
+            raise ShapeError(problem)
         limits.check_tensor(Tensor(shape, x.dtype))
         return replace(x, shape=shape)
 
@@ -150,11 +152,13 @@ class Builder(Folder):
     def pad(self, x: View, axis: int, before: Dim, after: Dim, value: View) -> View:
         """Add elements at the ends of an axis or, for negative numbers, remove them."""
         cuts = [0 if isinstance(size, Size) else max(-size, 0) for size in (before, after)]
+        if isinstance(left := x.shape[axis] - sum(cuts), int) and left < 0:
+            return self.expand(value, (*x.shape[:axis], x.shape[axis] + before + after, *x.shape[axis + 1 :]))
         ends = [
             self.expand(value, (*x.shape[:axis], size + cut, *x.shape[axis + 1 :])) if size + cut != 0 else None
             for size, cut in zip((before, after), cuts, strict=True)
         ]
-        kept = self.slice(x, axis, cuts[0], x.shape[axis] - sum(cuts))
+        kept = self.slice(x, axis, cuts[0], left)
         return self.concat([part for part in (ends[0], kept, ends[1]) if part], axis)
 
     def take(self, x: View, axis: int, indices: View) -> View:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import FormatError, ShapeError
-from ...graph import Dim, Graph, Size, Tensor, ops
+from ...graph import Dim, Graph, Node, Size, Tensor, ops
 from ...graph.settling import ancestors, evaluate, is_open
 from ...graph.sizes import quotient, sign
 from ...records import Array
@@ -16,12 +16,13 @@ _MOVES = (ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Expand)
 _SMALL_BYTES = 1 << 16
 _SMALL_WORK = 1 << 26
 _MOST_SYMBOLS = 64
+_MOST_COPIES = 16
 
 
 class NotYetKnown(Exception):
-    """The graph depends on a call: on its shapes, and on the values of `inputs`. Or two open sizes are the `same`."""
+    """The graph depends on a call: on its shapes, and on the values of `inputs`. Or two sizes are the `same`."""
 
-    def __init__(self, reason: str, inputs: Iterable[str] = (), same: tuple[Size, Size] | None = None) -> None:
+    def __init__(self, reason: str, inputs: Iterable[str] = (), same: tuple[Size, Dim] | None = None) -> None:
         super().__init__(reason)
         self.inputs, self.same = frozenset(inputs), same
 
@@ -37,6 +38,7 @@ class Folder:
         self._measured: set[str] = set()
         self._symbolic: dict[str, Array] = {}
         self._made: dict[object, tuple[str, ...]] = {}
+        self._producers: dict[str, Node] = {}
         self._budget = limits.FOLDED_BYTES
 
     def stored(self, name: str, values: Array) -> str:
@@ -90,6 +92,15 @@ class Folder:
                 self.zeros.update(self._made[key])
         return self._made[key]
 
+    def origin(self, name: str | None) -> Node | None:
+        """The node that computes a value's elements, behind a few reshapes and other copies."""
+        for _ in range(_MOST_COPIES):
+            node = self._producers.get(name or "")
+            if not node or len(node.inputs) != 1 or node.op not in _copies(self.graph.types[node.output]):
+                return node
+            name = node.inputs[0]
+        return None
+
     def real(self, name: str) -> str:
         """A value that nodes can read: open sizes become ops."""
         if name not in self._symbolic:
@@ -121,7 +132,9 @@ class Folder:
     def _added(self, op: ops.Op, inputs: Sequence[str | None]) -> tuple[str, ...]:
         if len(self.graph.nodes) > 16 * limits.NODES:
             raise FormatError(f"it expands to more than the limit of {16 * limits.NODES} ops")
-        return self.graph.add_all(self.label, op, *(name and self.real(name) for name in inputs))
+        outputs = self.graph.add_all(self.label, op, *(name and self.real(name) for name in inputs))
+        self._producers[outputs[0]] = self.graph.nodes[-1]
+        return outputs
 
     def _folded(self, op: ops.Op, inputs: Sequence[str | None], types: Sequence[Tensor]) -> tuple[str, ...]:
         """The op's results as constants, unless they are much larger than its inputs or take long."""
@@ -141,6 +154,10 @@ class Folder:
         self.spend(size + work // 16)
         results = evaluate(op, data, types)
         return tuple(self.constant(result, tensor.dtype) for result, tensor in zip(results, types, strict=True))
+
+
+def _copies(tensor: Tensor) -> tuple[ops.Op, ...]:
+    return ops.Reshape(tensor.shape), ops.Concat(0), *([ops.Cast("int64")] if tensor.dtype == "int64" else [])
 
 
 def _clashing(op: ops.Op, given: Sequence[Tensor | None]) -> tuple[Size, Size] | None:

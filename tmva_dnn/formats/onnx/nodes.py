@@ -17,6 +17,7 @@ Translation = Callable[..., View | Sequence[View | None]]
 OPERATORS: dict[str, Translation] = {}
 REQUIRED: Any = object()
 
+_NONZERO_IS_TRUE = ("transA", "transB", "linear_before_reset")
 _T = TypeVar("_T", bound=Translation)
 
 
@@ -78,7 +79,9 @@ class Node:
         return value
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.integer(name, default))
+        if (value := self.integer(name, default)) not in (0, 1) and name not in _NONZERO_IS_TRUE:
+            raise UnsupportedError(f"{name}={value} is not supported, only 0 and 1")
+        return bool(value)
 
     def only(self, name: str, value: int) -> None:
         """An attribute of which one value alone can be honoured."""

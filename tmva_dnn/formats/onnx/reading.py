@@ -76,6 +76,7 @@ class Specializer:
 
 
 def _graph(model: onnx.ModelProto) -> Graph:
+    """Open sizes that the model needs to be equal get one name, and one that it needs to be a number is fixed."""
     opset, inputs = checked_opset(model), _inputs(model.graph)
     for _ in range(_MOST_UNIFIED):
         try:
@@ -84,7 +85,7 @@ def _graph(model: onnx.ModelProto) -> Graph:
             obstacle = error
         if not obstacle.same:
             break
-        kept, dropped = sorted(obstacle.same, key=lambda size: size != EVENTS)
+        dropped, kept = sorted(obstacle.same, key=lambda size: (isinstance(size, int), size == EVENTS))
         if (unified := _bound(inputs, {str(dropped): kept})) == inputs:
             break
         inputs = unified

@@ -41,9 +41,16 @@ def checked_opset(model: onnx.ModelProto) -> int:
     version = max((entry.version for entry in model.opset_import if entry.domain in _DOMAINS), default=None)
     if version is None:
         raise FormatError("it does not name the version of ONNX's operator set")
-    if not OLDEST_OPSET <= version <= max(NEWEST_OPSET, onnx.defs.onnx_opset_version()):
+    if version < OLDEST_OPSET or (version > NEWEST_OPSET and _changed_since({node.op_type for node in nodes}, version)):
         raise UnsupportedError(f"it uses operator set {version}; supported are {OLDEST_OPSET} to {NEWEST_OPSET}")
     return version
+
+
+def _changed_since(kinds: set[str], version: int) -> bool:
+    """Whether an operator may mean something else in a later operator set, as far as the onnx package can tell."""
+    if version > onnx.defs.onnx_opset_version():
+        return True
+    return any(onnx.defs.get_schema(kind, version).since_version > NEWEST_OPSET for kind in kinds)
 
 
 def translate(model: onnx.ModelProto, opset: int, inputs: Mapping[str, Tensor], settled: Mapping[str, Array]) -> Graph:

@@ -136,6 +136,8 @@ class InRange(Op):
         return x
 
     def forward(self, call: Call, x: Array) -> Any:
+        if x.size == 1 and x.dtype.kind != "f" and known(self.low) <= x.item() <= known(self.high):
+            return x
         good = (x >= known(self.low)) & (x <= known(self.high))
         if x.dtype.kind == "f":
             good &= x == np.floor(x)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,9 +65,13 @@ class Pool(Op):
         assert outputs[0]
         return 4 * outputs[0].count(events) * math.prod(window.kernel for window in self.windows)
 
-    def _divisors(self, x: Array) -> Any:
+    def divisors(self, sizes: Sequence[int], dtype: Any) -> Any:
+        """For each output place, how many elements its average is taken over."""
         per_axis = [
             [window.divisor(size, output, count_padding=self.count_padding) for output in range(window.outputs(size))]
-            for window, size in zip(self.windows, x.shape[1:-1], strict=True)
+            for window, size in zip(self.windows, sizes, strict=True)
         ]
-        return functools.reduce(np.multiply.outer, [np.array(counts, x.dtype) for counts in per_axis])[..., None]
+        return functools.reduce(np.multiply.outer, [np.array(counts, dtype) for counts in per_axis])
+
+    def _divisors(self, x: Array) -> Any:
+        return self.divisors(x.shape[1:-1], x.dtype)[..., None]

@@ -25,14 +25,19 @@ def matmul(b: Builder, node: Node, left: View, right: View) -> View:
 
 @operator("Gemm")
 def gemm(b: Builder, node: Node, left: View, right: View, bias: View | None = None) -> View:
-    left, right = (
-        b.transpose(x, *((1, 0) if node.flag(name) else (0, 1))) for x, name in ((left, "transA"), (right, "transB"))
-    )
+    if right.rank != 2 or (left.rank != 2 and node.opset < 29):
+        raise ShapeError(f"it takes matrices, not the shapes {left.shape} and {right.shape}")
+    left, right = (_swapped(b, x) if node.flag(name) else x for x, name in ((left, "transA"), (right, "transB")))
     alpha, beta = node.number("alpha", 1), node.number("beta", 1)
-    y = _scaled(b, b.matmul(left, right), alpha)
+    y = _scaled(b, matmul(b, node, left, right), alpha)
     if bias is None or beta == 0:
         return y
     return b.reshape(b.binary("add", y, _scaled(b, bias, beta)), *y.shape)
+
+
+def _swapped(b: Builder, x: View) -> View:
+    order = list(range(x.rank))
+    return b.transpose(x, *order[:-2], *order[-2:][::-1])
 
 
 def _scaled(b: Builder, x: View, factor: float) -> View:

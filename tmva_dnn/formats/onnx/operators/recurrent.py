@@ -74,7 +74,7 @@ def _op(node: Node, hidden: int, peepholes: bool) -> ops.Recurrent:
 def _activations(node: Node, usual: Sequence[ops.Activation]) -> tuple[ops.Activation, ...]:
     """Each activation takes as many of the alphas and betas as it has use for.
 
-    An RNN may also list one for each direction, used or not, and two activations for its one direction.
+    An RNN may list two activations for its one direction, as the attribute's default does.
     """
     kinds = {name.lower(): kind for name, kind in CELL_ACTIVATIONS.items()}
     names = [name.decode(errors="replace") for name in node.attribute("activations", (), AttributeProto.STRINGS)]
@@ -87,8 +87,6 @@ def _activations(node: Node, usual: Sequence[ops.Activation]) -> tuple[ops.Activ
     for constant in ("alpha", "beta"):
         values = node.attribute(f"activation_{constant}", [], AttributeProto.FLOATS)
         users = [place for place, activation in enumerate(chosen) if getattr(activation, constant) is not None]
-        if node.kind == "RNN" and len(values) == len(chosen):
-            values = [values[place] for place in users]
         if any(values[len(users) :]):
             raise UnsupportedError(f"activation_{constant} has {len(values)} values for {len(users)} that use one")
         for place, value in zip(users, values, strict=False):
