@@ -60,7 +60,7 @@ class Stepper:
         self._recent: Sample | None = None
 
     def train(self, cursor: Cursor, first: int, rates: Array) -> tuple[int, float]:
-        """Take up to one step for each rate, from step `first` of the epoch. Returns their number and this rank's loss."""
+        """Take up to a step for each rate, from step `first` of the epoch. Returns how many, and this rank's loss."""
         sizes = np.diff(self.edges[first : first + len(rates) + 1])
         if self.team.size > 1:
             return len(rates), sum(map(self._joint_step, [cursor] * len(rates), sizes.tolist(), rates.tolist()))

@@ -1,5 +1,6 @@
 """XML elements, read without trusting them and written with numbers that survive the trip."""
 
+import codecs
 import math
 import os
 import re
@@ -44,8 +45,12 @@ class _GuardedBuilder(ElementTree.TreeBuilder):
 def parse(path: str | os.PathLike[str]) -> Element:
     if os.path.getsize(path) > MOST_BYTES:
         raise FormatError(f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
+    with open(path, "rb") as file:
+        data = file.read()
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"encoding" not in data.partition(b"?>")[0]:
+        data = data.decode(errors="replace").encode()  # ROOT copies a user's or folder's name in any encoding
     try:
-        return ElementTree.parse(path, ElementTree.XMLParser(target=_GuardedBuilder())).getroot()
+        return ElementTree.fromstring(data, ElementTree.XMLParser(target=_GuardedBuilder()))
     except FormatError:
         raise
     except (ElementTree.ParseError, LookupError, ValueError) as error:

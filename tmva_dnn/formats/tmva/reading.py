@@ -30,6 +30,11 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{os.fspath(path)} is evaluated as it was trained, and TMVA::Reader gives other values: {difference}",
             stacklevel=3,
         )
+    if not any(weight.any() for weight in stored["weights"].values()):
+        warnings.warn(
+            f"in {os.fspath(path)} all weights are zero, as TMVA saves them if the validation loss never falls",
+            stacklevel=3,
+        )
     return stored
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...errors import ShapeError, UnsupportedError
 from ...layers import GRU, LSTM, RNN, BatchNorm, Conv2D, Flatten, Layer, MaxPool2D, Reshape
 from ...layers.images import windows
+from ..limits import WINDOW
 from .document import MOST_ELEMENTS
 
 MOST_LAYERS = 1000
@@ -50,7 +51,10 @@ class Stack:
 
     def add_sliding(self, layer: Conv2D | MaxPool2D) -> str:
         channels, *sizes = self.image()
-        axes = zip(windows(sizes, layer.kernel, layer.stride, layer.padding), sizes, strict=True)
+        axes = list(zip(windows(sizes, layer.kernel, layer.stride, layer.padding), sizes, strict=True))
+        if any(max(window.stride, window.before) > WINDOW for window, _ in axes):
+            raise ShapeError(f"a stride or padding is past the limit of {WINDOW}")
+        limited(channels * math.prod(size + 2 * window.before for window, size in axes))
         return self.add(layer, (getattr(layer, "filters", channels), *(window.outputs(size) for window, size in axes)))
 
     def add_recurrent(
