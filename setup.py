@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 PACKAGE = "tmva_dnn.backends.cpu.native"
 NATIVE = Path(*PACKAGE.split("."))
@@ -69,6 +69,8 @@ def variant(kernels: Path, instruction_set: str, dtype: str) -> Extension:
 
 runtime, kernels = translated("runtime"), translated("kernels")
 setup(
+    packages=[*find_packages(include=["tmva_dnn*"]), "tmva_dnn.cuda_src"],
+    package_dir={"tmva_dnn.cuda_src": "cuda_src"},
     ext_modules=[
         extension("runtime", runtime, [], runtime),
         *(variant(kernels, name, dtype) for name in INSTRUCTION_SETS for dtype in ("float32", "float64")),

@@ -12,6 +12,7 @@ from .errors import Error, FormatError
 from .formats import npz
 from .model import Model, Path
 from .network import Network
+from .quantized import Quantized
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 
@@ -39,4 +40,5 @@ def load(path: Path, architecture: str = "auto", threads: int | None = None, **o
 
 
 def _restored(stored: Any, architecture: str, **options: Any) -> Model:
-    return (Network if stored["kind"] == "network" else Model)._restored(stored, architecture, **options)
+    kinds: dict[str, type[Model]] = {"graph": Model, "network": Network, "quantized": Quantized}
+    return kinds[stored["kind"]]._restored(stored, architecture, **options)

@@ -67,6 +67,12 @@ class Model:
         """How a call with so many events runs: each step's implementation, fusions, scratchpad and workspace."""
         return self._runner(()).explain(whole("events", events), sizes)
 
+    def quantize(self, calibration_events: Any, lengths: Any = None) -> "Model":
+        """A model whose LSTM and GRU layers run in int8, with inputs coded over the range that these events span."""
+        from .quantized import Quantized
+
+        return Quantized.of(self, calibration_events, lengths)
+
     def save(self, path: Path) -> None:
         """Write a .npz file that `load` reads. A failure leaves an existing file as it was."""
         from .formats import npz
@@ -105,15 +111,9 @@ class Model:
 
     @classmethod
     def _restored(cls, stored: Mapping[str, Any], architecture: str, **options: Any) -> "Model":
-        graph = Graph(outputs=list(stored["outputs"]))
-        for name, tensor in stored["inputs"].items():
-            graph.input(name, tensor.shape, tensor.dtype)
-        for name, values in stored["arrays"].items():
-            graph.array(name, values)
-        for node in stored["nodes"]:
-            graph.append(node)
-        graph.typed(graph.outputs)
-        model = Model(graph, architecture, **options)
+        from .formats.stored import graph_of
+
+        model = Model(graph_of(stored), architecture, **options)
         model.labels = stored["labels"]
         return model
 

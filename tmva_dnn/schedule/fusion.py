@@ -40,7 +40,7 @@ def without_no_ops(graph: Graph, *, training: bool) -> Graph:
     nodes = []
     for node in graph.nodes:
         inputs = node.inputs
-        if isinstance(node.op, ops.Recurrent | ops.SequencePool) and inputs[:2] in masks:
+        if isinstance(node.op, ops.Recurrent | ops.Int8Recurrent | ops.SequencePool) and inputs[:2] in masks:
             inputs = (masks[str(inputs[0]), inputs[1]], *inputs[1:])
         inputs = tuple(same.get(name, name) for name in inputs)
         if (

@@ -30,6 +30,9 @@ class CpuBackend(Backend):
     def describe(self) -> str:
         return self._target(self.threads).describe()
 
+    def for_rank(self, local_rank: int, sharing: int) -> Backend:
+        return CpuBackend(self.options.changed(threads=self.options.threads or max(1, self.threads // sharing)))
+
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         graph = optimized(graph, training=training)
         return graph if training or self.options.scratchpad_limit is not None else fuse_pools(graph)

@@ -37,6 +37,10 @@ def chosen() -> str:
     return asked or found[0]
 
 
+def has_vnni(instruction_set: str) -> bool:
+    return f"{instruction_set}_vnni" in runtime().features()
+
+
 @functools.cache
 def kernels(instruction_set: str, dtype: str) -> Any:
     return importlib.import_module(f"{__package__}.native.{instruction_set}_{dtype}")

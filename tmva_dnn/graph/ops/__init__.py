@@ -14,6 +14,7 @@ from .loss import Loss
 from .matmul import MatMul
 from .normalization import BatchNorm
 from .pool import Pool
+from .quantized import Dequantize, Int8Recurrent, Quantize
 from .recurrent import Recurrent
 from .sequence import Mask, SequencePool
 from .sources import Deferred, Random, Range
@@ -31,16 +32,19 @@ __all__ = [
     "Conv",
     "Deferred",
     "Dense",
+    "Dequantize",
     "Dropout",
     "Expand",
     "Gather",
     "InRange",
+    "Int8Recurrent",
     "Interpolate",
     "Loss",
     "Mask",
     "MatMul",
     "Op",
     "Pool",
+    "Quantize",
     "Random",
     "Range",
     "Recurrent",

@@ -1,6 +1,7 @@
 """Recurrent layers: a grid of layers, directions and steps, with a cell plugged in."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -39,6 +40,7 @@ class Recurrent(Op):
     without steps keeps its initial state.
     """
 
+    optional_inputs = (1, 2, 3)
     outputs_optional: ClassVar[bool] = True
     cell: str
     hidden: int
@@ -129,8 +131,16 @@ class Recurrent(Op):
         }
 
     def forward(
-        self, call: Call, x: Array, lengths: Array | None, h0: Array | None, c0: Array | None, *weights: Array
+        self,
+        call: Call,
+        x: Array,
+        lengths: Array | None,
+        h0: Array | None,
+        c0: Array | None,
+        *weights: Array,
+        times: Callable[..., Any] | None = None,
     ) -> Arrays:
+        """`times(layer, side, 0, x)` stands in for x W, and `times(layer, side, 1, h, columns)` for h R[:, columns]."""
         real = real_steps(x, lengths)
         final = self._states(x, h0, c0)
         x = np.where(real, x, 0)
@@ -140,7 +150,9 @@ class Recurrent(Op):
             sides = np.zeros((self.directions, *x.shape[:2], self.hidden), x.dtype)
             for side in range(self.directions):
                 slot, cell = layer * self.directions + side, self.cell_at(weights, layer, side)
-                inputs = self.input_product(x, weights, layer, side)
+                rows, cell.times = x.reshape(-1, x.shape[2]), times and functools.partial(times, layer, side, 1)
+                inputs = times(layer, side, 0, rows) if times else rows @ cell.weights.input
+                inputs = inputs.reshape(*x.shape[:2], self.gates * self.hidden)
                 state = tuple(part[:, slot] for part in final)
                 for t in self._order(side, x.shape[1]):
                     gates = inputs[:, t] + cell.weights.bias[: inputs.shape[2]]
@@ -199,10 +211,6 @@ class Recurrent(Op):
         own = CellWeights(*(array[side] for array in weights[layer * each : (layer + 1) * each]))
         kind = {"rnn": Vanilla, "lstm": Lstm, "gru": LinearGru if self.linear_before_reset else Gru}[self.cell]
         return kind(own, self.activations[side * count : (side + 1) * count], self.clip, self.coupled)
-
-    def input_product(self, x: Array, weights: Sequence[Array], layer: int, side: int) -> Any:
-        weight = self.cell_at(weights, layer, side).weights.input
-        return (x.reshape(-1, x.shape[2]) @ weight).reshape(*x.shape[:2], weight.shape[1])
 
     def _states(self, x: Array, *given: Array | None) -> list[Array]:
         shape = (len(x), self.layers * self.directions, self.hidden)

@@ -1,6 +1,6 @@
 """The Python side of the CPU kernels: each books its memory and describes its step to the Cython side."""
 
-from . import pointwise, strided
+from . import pointwise, quantized, strided
 from .conv import Conv
 from .dense import Dense
 from .fallback import Fallback
@@ -21,6 +21,9 @@ KERNELS = (
     pointwise.Mask,
     pointwise.SequencePool,
     pointwise.Softmax,
+    quantized.Dequantize,
+    quantized.Int8Recurrent,
+    quantized.Quantize,
     strided.Binary,
     strided.Concat,
     strided.Expand,

@@ -18,7 +18,7 @@ class BatchNorm(AlongLastAxis):
             self.sums = self.book_both(
                 memory, "sums", (self.backend.threads, 2 * self.channels + 1), "float64", private=False
             )
-            self.saved = memory.workspace("statistics", (2, self.channels), self.dtype)
+            self.saved = memory.workspace("statistics", (self.backend.threads, 2, self.channels), self.dtype)
             self.book_partials(memory, 1, 1)
             self.book_partials(memory, 2, 1)
 

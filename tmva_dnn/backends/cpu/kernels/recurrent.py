@@ -1,7 +1,7 @@
 """Recurrent layers: chooses how events, steps and hidden units are blocked, and books the grid's buffers."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,32 +14,33 @@ from .base import Command, CpuKernel, Fields, Operands, address, extent
 _CACHED_WEIGHT_BYTES = 1 << 20  # of one layer and direction: more than this leaves a core's second-level cache
 _SMALL = {"block": 48, "span_bytes": 1 << 18}
 _LARGE = {"block": 96, "span_bytes": 1 << 22}
-_FIRST_WEIGHT = 4
+FIRST_WEIGHT = 4
 
 
 class Recurrent(CpuKernel):
-    op = ops.Recurrent
+    op: ClassVar[type[ops.Op]] = ops.Recurrent
+    arithmetic = 0
 
     def book(self, memory: Memory) -> None:
         problem, op = self.problem, self.problem.op
         self.events, self.steps, features = problem.input(0).sized(problem.capacity)
         self.each, self.slots = len(op.weights(0, 0)), op.layers * op.directions
         self.inputs = [op.width if layer else features for layer in range(op.layers)]
-        self.constant = all(array is not None for array in problem.constants[_FIRST_WEIGHT:])
+        self.constant = all(array is not None for array in problem.constants[FIRST_WEIGHT:])
         self._choose_blocks()
         self.name = "grid" + ", packed once" * self.constant + ", split by weights" * self.together
         hidden, rows, alone = op.hidden, self.block * self.span, not self.together
         units = hidden if alone else round_up(-(-hidden // self.backend.threads), self.part) + self.part
+        few = min(self.block, self.native.FEW_ROWS) * op.gates * round_up(units, self.part)
+        tile = max(few, self.block * max(op.gates * self.part, units * (len(self.stages) > 1)))
         self.scratch = {
             "states": self.book_both(memory, "states", (2, self.slots, self.block, hidden), private=alone),
             "packed_inputs": self.book_both(memory, "inputs", (rows, max(self.inputs)), private=alone),
             "order": self.book_both(memory, "order", (2, self.block), "int32"),
-            "tile": self.book_both(
-                memory, "tile", (self.block, max(op.gates * self.part, units * (len(self.stages) > 1)))
-            ),
+            "tile": self.book_both(memory, "tile", (tile,)),
         }
         if not self.constant or problem.gradients:
-            self.scratch["packed_recurrent"] = self.book_both(memory, "packed", (self._packed_size,))
+            self.scratch["packed_recurrent"] = self.book_both(memory, "packed", (self._packed_size(hidden),))
             self.scratch["panel"] = self.book_both(memory, "panel", (self.native.PANEL_ELEMENTS,))
         widths = {"gate_values": op.gates * hidden, "previous": hidden, "extra": hidden * (op.cell != "rnn")}
         self.kept: dict[str, Booking] = {}
@@ -58,7 +59,7 @@ class Recurrent(CpuKernel):
                 name: memory.scratch(name, shape, self.dtype, during="backward", private=alone)
                 for name, shape in shapes.items()
             }
-            for position in range(_FIRST_WEIGHT, len(problem.inputs)):
+            for position in range(FIRST_WEIGHT, len(problem.inputs)):
                 self.book_partials(memory, position, self.backend.threads if alone else 1)
 
     def forward(self, o: Operands) -> list[Command]:
@@ -97,13 +98,12 @@ class Recurrent(CpuKernel):
         self.block = -(-own // -(-own // sizes["block"]))
         self.span = max(1, min(self.steps, sizes["span_bytes"] // (self.block * op.gates * op.hidden * self.itemsize)))
         self.span = -(-self.steps // -(-self.steps // self.span)) if self.problem.training else self.span
-        # A layer can hand on a few steps at a time only if the next one runs the same way, and no backward pass follows.
+        # A layer can hand on a few steps at a time only if the next runs the same way, and no backward pass follows.
         self.window = self.steps if self.problem.training or op.directions > 1 or op.layers == 1 else self.span
 
-    @property
-    def _packed_size(self) -> int:
+    def _packed_size(self, depth: int) -> int:
         op = self.problem.op
-        size: int = op.hidden * op.gates * round_up(op.hidden, self.part)
+        size: int = depth * op.gates * round_up(op.hidden, self.part)
         return size
 
     def _keep(self, memory: Memory, name: str, shape: tuple[int, ...]) -> Booking:
@@ -117,33 +117,38 @@ class Recurrent(CpuKernel):
     def _slot(self, layer: int, side: int, locate: Any) -> Fields:
         """For each weight of a layer, what `locate` makes of its position among the inputs and a direction's offset."""
         shapes = list(self.problem.op.weights(layer, self.inputs[0]).values())
-        first = _FIRST_WEIGHT + layer * self.each
+        first = FIRST_WEIGHT + layer * self.each
         found = [locate(first + i, side * math.prod(shape[1:])) for i, shape in enumerate(shapes)]
         return dict(zip(("weight", "recurrent", "bias", "peepholes"), [*found, locate(-1, 0)], strict=False))
 
+    def _matrices(self, layer: int, side: int) -> list[Array]:
+        """The constant W and R as the products take them."""
+        first = FIRST_WEIGHT + layer * self.each
+        return [array[side] for array in self.problem.constants[first : first + 2] if array is not None]
+
     def _prepack(self, layer: int, side: int) -> Fields:
-        op, first = self.problem.op, _FIRST_WEIGHT + layer * self.each
-        weight, recurrent = (array[side] for array in self.problem.constants[first : first + 2] if array is not None)
+        op, native, (weight, recurrent) = self.problem.op, self.native, self._matrices(layer, side)
+        sources, (depth, columns) = self.problem.constants[FIRST_WEIGHT + layer * self.each :], weight.shape
+
+        def pack_weight(target: int) -> None:
+            native.pack(address(weight), depth, columns, columns, target)
 
         def pack_recurrent(target: int) -> None:
-            self.native.pack_recurrent(op.hidden, op.gates, self.part, self.stages, address(recurrent), target)
+            native.pack_recurrent(
+                op.hidden, op.gates, self.part, self.arithmetic, self.stages, address(recurrent), target
+            )
 
+        sizes = depth * round_up(columns, native.VECTOR_LANES), self._packed_size(len(recurrent))
         return {
-            "weight": self._prepack_plain(weight),
-            "packed_recurrent": self.prepacked(
-                recurrent, (op.cell, op.linear_before_reset, op.hidden), self._packed_size, pack_recurrent
-            ),
+            name: self.prepacked(source, (name, side, op, self.part), size, pack)
+            for name, source, size, pack in zip(
+                ("weight", "packed_recurrent"), sources, sizes, (pack_weight, pack_recurrent), strict=False
+            )
+            if source is not None
         }
 
-    def _prepack_plain(self, weight: Array) -> int:
-        depth, columns = weight.shape
-        size = depth * round_up(columns, self.native.VECTOR_LANES)
-        return self.prepacked(
-            weight,
-            weight.shape,
-            size,
-            lambda target: self.native.pack(address(weight), depth, columns, columns, target),
-        )
+    def _codings(self, layer: int) -> Fields:
+        return {"input_coding": 0, "state_coding": 0}
 
     def _options(self, side: int) -> Fields:
         op = self.problem.op
@@ -163,10 +168,13 @@ class Recurrent(CpuKernel):
                 layer, side, lambda position, offset: o.inputs[position] + offset * self.itemsize if position > 0 else 0
             )
             slot |= self._prepack(layer, side) if self.constant and not backward else {"packed_recurrent": 0}
-            slots.append(self.native.recurrent_slot(slot | {"inputs": self.inputs[layer]}))
+            slots.append(self.native.recurrent_slot(slot | self._codings(layer) | {"inputs": self.inputs[layer]}))
         return {
             **{name: getattr(op, name) for name in ("hidden", "gates", "width", "layers", "directions", "sequence")},
-            **{name: getattr(self, name) for name in ("steps", "together", "block", "span", "window", "part")},
+            **{
+                name: getattr(self, name)
+                for name in ("steps", "together", "block", "span", "window", "part", "arithmetic")
+            },
             **dict(zip(("x", "lengths", "h0", "c0"), o.inputs, strict=False)),
             **dict(zip(("y", "h_final", "c_final"), o.outputs, strict=False)),
             "events": extent(self.problem.input(0), 1),
@@ -178,6 +186,7 @@ class Recurrent(CpuKernel):
             "slots": self._structs(slots),
             "packed_recurrent": 0,
             "panel": 0,
+            "coded": 0,
             **{name: o.at(booking) for name, booking in self.kept.items()},
             **{name: o.at(bookings[backward]) for name, bookings in self.scratch.items()},
         }

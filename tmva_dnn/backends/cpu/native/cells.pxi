@@ -43,7 +43,11 @@ cdef struct Gate:
 
 cdef inline vec open_gate(bint plain, const Cell* s, int which, int usual, real* kept, size i, vec a) noexcept nogil:
     cdef const CellOptions* o = s.options
-    cdef vec y = common_value(usual, a) if plain else any_value(&o.functions[which], v_clamp(a, -o.clip, o.clip))
+    cdef vec y
+    if plain:
+        y = v_gate(a) if usual == SIGMOID else v_tanh(a)
+    else:
+        y = any_value(&o.functions[which], v_clamp(a, -o.clip, o.clip))
     if kept:
         v_put(kept, i, s.units, y if plain else a)
     return y

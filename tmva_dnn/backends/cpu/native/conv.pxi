@@ -89,7 +89,7 @@ cdef void run_tasks(
     cdef const Task* task
     cdef Strip s
     cdef size group, column, i, repeat, first
-    s.a_step, s.rectify = t.a_step, rectify
+    s.a_step, s.rectify, s.arithmetic = t.a_step, rectify, NUMBERS
     for group in range(t.groups):
         column = 0
         while column < t.columns:

@@ -14,7 +14,7 @@ cdef struct Norm:
     Ref variance
     Ref lengths
     Ref y
-    Ref saved  # [2, channels]: the batch's mean and one over its standard deviation
+    Ref saved  # [threads, 2, channels]: the batch's mean and one over its standard deviation
     Ref sums  # float64 [threads, 2 channels + 1]: two sums per channel, and the number of rows
     Ref factors  # private [4, channels]
 
@@ -123,6 +123,7 @@ cdef void run_norm(const void* arguments, Context* now) noexcept nogil:
     cdef real* factors = at(now, b.factors)
     cdef real* mean = at(now, b.mean)
     cdef real* variance = at(now, b.variance)
+    cdef real* saved = moved(at(now, b.saved), 2 * n * now.thread)
     cdef const double* theirs
     cdef double centre, spread, gap, count = 0, momentum = b.momentum * events / max(now.batch, events)
     cdef int thread
@@ -137,11 +138,10 @@ cdef void run_norm(const void* arguments, Context* now) noexcept nogil:
                 gap = theirs[c] / max(theirs[2 * n], 1) - centre
                 spread += (theirs[n + c] + theirs[2 * n] * gap * gap) / max(count, 1)
             spread = 0 if spread < 0 else spread
-            if now.thread == 0:
-                at(now, b.saved)[c], at(now, b.saved)[n + c] = centre, 1 / sqrt(spread + b.epsilon)
-                if count > 1:
-                    mean[c] += momentum * (centre - mean[c])
-                    variance[c] += momentum * (spread * count / (count - 1) - variance[c])
+            saved[c], saved[n + c] = centre, 1 / sqrt(spread + b.epsilon)
+            if now.thread == 0 and count > 1:
+                mean[c] += momentum * (centre - mean[c])
+                variance[c] += momentum * (spread * count / (count - 1) - variance[c])
         else:
             centre, spread = mean[c], variance[c]
         factors[c], factors[n + c] = centre, at(now, b.gamma)[c] / sqrt(spread + b.epsilon)
@@ -156,12 +156,13 @@ cdef void run_norm_backward(const void* arguments, Context* now) noexcept nogil:
     cdef real* factors = at(now, b.factors)
     cdef double* sums = cleared_sums(b, now)
     cdef double inverse, gain, dgamma, dbeta
-    copy_row(at(now, b.saved), factors, n)
+    cdef const real* saved = at(now, b.saved) + 2 * n * now.thread
+    copy_row(saved, factors, n)
     sums[2 * n] = sweep(SUM_GRADIENTS, b, now, at(now, g.dy), NULL, sums)
     now.barrier(now)
     cdef double count = max(team_sum(b, now, 2 * n), 1)
     for c in range(n):
-        inverse = at(now, b.saved)[n + c]
+        inverse = saved[n + c]
         gain, dbeta, dgamma = at(now, b.gamma)[c] * inverse, team_sum(b, now, c), team_sum(b, now, n + c) * inverse
         factors[n + c], factors[2 * n + c] = gain, -gain * dbeta / count
         factors[3 * n + c] = -gain * inverse * dgamma / count

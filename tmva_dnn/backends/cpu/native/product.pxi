@@ -38,13 +38,14 @@ cdef struct Product:
     const real* scale
     const real* shift
     real* panel  # PANEL_ELEMENTS of scratch for a b that is not packed
+    int arithmetic  # with bytes, b is packed, and `depth` counts their extra step
 
 
 cdef inline Product product(
     size rows, size columns, size depth, Matrix a, Matrix b, real* c, size c_row, real* panel
 ) noexcept nogil:
     """c = a b, with nothing added and no ending."""
-    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, NULL, NULL, NULL, panel)
+    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, NULL, NULL, NULL, panel, NUMBERS)
 
 
 cdef inline Matrix from_column(Matrix b, size column, size depth) noexcept nogil:
@@ -98,12 +99,14 @@ cdef void multiply(const Product* p) noexcept nogil:
     cdef Strip s
     cdef Matrix b
     cdef size rows, row, column, k = 0
-    cdef size depth_block = even_blocks(p.depth, DEPTH_BLOCK), row_block = even_blocks(p.rows, ROW_BLOCK)
+    cdef size depth = p.depth - (p.arithmetic != NUMBERS), row_block = even_blocks(p.rows, ROW_BLOCK)
+    cdef size depth_block = even_blocks(depth, DEPTH_BLOCK) if p.arithmetic == NUMBERS else depth
     cdef bint last = False
     s.segments, s.segment_count, s.a_row, s.a_step, s.c_row = &segment, 1, p.a.row, p.a.column, p.c_row
+    s.arithmetic = p.arithmetic
     while not last:
-        segment.depth = min(depth_block, p.depth - k)
-        last = k + segment.depth == p.depth
+        segment.depth = min(depth_block, depth - k)
+        last = k + segment.depth == depth
         s.rectify = last and p.function != NULL and p.function.kind == RELU
         row = 0
         while row < p.rows:

@@ -5,6 +5,9 @@
 # one large product for a span of steps. Threads take blocks of their own events or, for large weights, go `together`
 # through each block, each with its share of the hidden units.
 
+cpdef enum:
+    FEW_ROWS = 2
+
 # The recurrent product of a stage covers `gates` gates from `first_gate` on.
 cdef struct Stage:
     int kind
@@ -19,6 +22,8 @@ cdef struct Slot:
     Ref packed_recurrent
     Ref bias
     Ref peepholes
+    Ref input_coding  # both are present if the products are of bytes
+    Ref state_coding
 
 cdef struct Grid:
     Extent events
@@ -32,6 +37,7 @@ cdef struct Grid:
     bint sequence
     bint training
     bint together
+    int arithmetic
     size block  # events
     size span  # steps with one input product
     size window  # steps that a layer takes before the next one starts
@@ -58,6 +64,7 @@ cdef struct Grid:
     Ref order
     Ref packed_recurrent
     Ref tile
+    Ref coded
     Ref panel
 
 # A block on its way through the grid.
@@ -203,26 +210,42 @@ cdef void emit(const Block* b, const Steps* target, size t, size side, const rea
             copy_row(h + row * H + b.units.first, y, b.units.count)
 
 
+cdef inline size depth_of(const Grid* g, size terms) noexcept nogil:
+    return terms if g.arithmetic == NUMBERS else coded_depth(terms)
+
+
+cdef inline Product product_of_rows(const Block* b, const real* x, size rows, size n, Ref coding) noexcept nogil:
+    """A product whose a is the rows at x, or their codes. The caller fills in b and c."""
+    cdef const Grid* g = b.grid
+    cdef size depth = depth_of(g, n)
+    if coding:
+        code_rows(x, rows, n, at(b.now, coding), at(b.now, g.coded))
+        x = at(b.now, g.coded)
+    cdef Product p = product(rows, 0, depth, Matrix(x, depth, 1), Matrix(NULL, 0, 0), NULL, 0, at(b.now, g.panel))
+    p.arithmetic = g.arithmetic
+    return p
+
+
 cdef inline size part_offset(const Grid* g, int stage, size unit) noexcept nogil:
     """Where the packed weights of a part start. Every stage has room for whole parts."""
     cdef size rounded = (g.hidden + g.part - 1) // g.part * g.part if stage else 0
-    return (g.stages[stage].first_gate * rounded + g.stages[stage].gates * unit) * g.hidden
+    return (g.stages[stage].first_gate * rounded + g.stages[stage].gates * unit) * depth_of(g, g.hidden)
 
 
 cdef void pack_gates(const Grid* g, const real* recurrent, Span units, real* packed) noexcept nogil:
     """Pack each part as a matrix [hidden, gates of the stage * units of the part]."""
     cdef real line[4 * PANEL]
-    cdef size k, n, unit, gate, H = g.hidden
+    cdef size k, n, unit, gate, H = g.hidden, depth = depth_of(g, H)
     cdef int stage
     cdef Stage s
     for stage in range(g.stage_count):
         s, unit = g.stages[stage], units.first
         while unit < units.first + units.count:
             n = min(g.part, H - unit)
-            for k in range(H):
+            for k in range(depth):
                 for gate in range(s.gates):
                     copy_row(recurrent + (k * g.gates + s.first_gate + gate) * H + unit, line + gate * n, n)
-                pack_rows(Matrix(&line[0], 0, 1), k, 1, H, s.gates * n, packed + part_offset(g, stage, unit))
+                pack_rows(Matrix(&line[0], 0, 1), k, 1, depth, s.gates * n, packed + part_offset(g, stage, unit))
             unit += n
 
 
@@ -248,27 +271,37 @@ cdef inline Cell part_of(const Cell* whole, size unit, size units) noexcept nogi
     return s
 
 
-cdef void take_step(const Block* b, const Cell* whole, const real* packed, bint from_zero, bint odd) noexcept nogil:
-    """Odd steps take the parts in reverse order, starting with the weights that are still in cache."""
+cdef void take_step(
+    const Block* b, const Cell* whole, const real* packed, Ref coding, bint from_zero, bint odd
+) noexcept nogil:
+    """Odd steps take the parts in reverse order, starting with the weights that are still in cache.
+
+    A few rows have too little gate maths in one part to hide its latency, and so do all their products first.
+    """
     cdef const Grid* g = b.grid
-    cdef size row, i, unit, columns, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
-    cdef int stage
+    cdef size row, i, unit, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
+    cdef size part_size = g.gates * g.part * whole.rows
+    cdef bint few = whole.rows <= FEW_ROWS
+    cdef int stage, phase
     cdef Cell s
     cdef Product p
     for row in range(whole.rows):
         copy_row(whole.h + row * H + b.units.first, whole.previous + row * H + b.units.first, b.units.count)
     for stage in range(g.stage_count):
         sync(b)
-        for i in range(parts):
-            unit = b.units.first + (parts - 1 - i if odd else i) * g.part
-            s = part_of(whole, unit, min(g.part, H - unit))
-            columns = g.stages[stage].gates * s.units
-            p = product(
-                s.rows, columns, 0 if from_zero else H, Matrix((s.extra if stage else s.previous) - unit, H, 1),
-                Matrix(packed + part_offset(g, stage, unit), 0, 0), s.tile, columns, NULL,
-            )
-            multiply(&p)
-            advance(g.stages[stage].kind, &s)
+        p = product_of_rows(b, whole.extra if stage else whole.previous, whole.rows, H, coding)
+        p.depth = 0 if from_zero and not coding else p.depth
+        for phase in range(1 + few):
+            for i in range(parts):
+                unit = b.units.first + (parts - 1 - i if odd else i) * g.part
+                s = part_of(whole, unit, min(g.part, H - unit))
+                s.tile += few * i * part_size
+                if phase == 0:
+                    p.columns = p.c_row = g.stages[stage].gates * s.units
+                    p.b.data, p.c = packed + part_offset(g, stage, unit), s.tile
+                    multiply(&p)
+                if phase == few:
+                    advance(g.stages[stage].kind, &s)
 
 
 cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept nogil:
@@ -281,7 +314,7 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     cdef real* packed = at(now, weights.packed_recurrent if constant else g.packed_recurrent)
     cdef Matrix weight = Matrix(at(now, weights.weight), 0 if constant else all_gates, not constant)
     cdef Span steps, columns = my_part(now, g.together, all_gates, PANEL)
-    cdef size n, i, t, rows, row, live, first_row
+    cdef size n, i, t, rows, row, live, first_row, opening = b.lengths[0] - 1 if backwards else 0
     cdef Product p
     cdef Cell cell
     if not constant:
@@ -290,11 +323,9 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
         steps = nth_span(window, g.span, n, backwards)
         first_row, rows = rows_before(b, steps.first), pack_steps(b, &source, steps, at(now, g.packed_inputs))
         sync(b)
-        p = product(
-            rows, columns.count, weights.inputs, Matrix(at(now, g.packed_inputs), weights.inputs, 1),
-            from_column(weight, columns.first, weights.inputs),
-            kept_rows(b, g.gate_values, slot, first_row, all_gates) + columns.first, all_gates, at(now, g.panel),
-        )
+        p = product_of_rows(b, at(now, g.packed_inputs), rows, weights.inputs, weights.input_coding)
+        p.columns, p.b = columns.count, from_column(weight, columns.first, p.depth)
+        p.c, p.c_row = kept_rows(b, g.gate_values, slot, first_row, all_gates) + columns.first, all_gates
         p.add = at(now, weights.bias) + columns.first
         multiply(&p)
         row = rows if backwards else 0
@@ -302,7 +333,7 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
             t = nth_span(steps, 1, i, backwards).first
             live = live_rows(b, t)
             cell = cell_at(b, slot, first_row, row - live if backwards else row, live, 0)
-            take_step(b, &cell, packed, not g.h0 and t == (b.lengths[0] - 1 if backwards else 0), t & 1)
+            take_step(b, &cell, packed, weights.state_coding, not g.h0 and t == opening, t & 1)
             emit(b, &target, t, side, cell.h, live)
             row += -live if backwards else live
         sync(b)
@@ -338,10 +369,10 @@ def recurrent_slot(Slot slot):
     return (<char*>&slot)[:sizeof(slot)]
 
 
-def pack_recurrent(size hidden, size gates, size part, stages, size_t recurrent, size_t packed):
+def pack_recurrent(size hidden, size gates, size part, int arithmetic, stages, size_t recurrent, size_t packed):
     """Pack constant recurrent weights, given by address."""
     cdef Grid g
-    g.hidden, g.gates, g.part, g.stage_count = hidden, gates, part, len(stages)
+    g.hidden, g.gates, g.part, g.arithmetic, g.stage_count = hidden, gates, part, arithmetic, len(stages)
     for i, stage in enumerate(stages):
         g.stages[i] = stage
     pack_gates(&g, <real*>recurrent, Span(0, hidden), <real*>packed)

@@ -113,10 +113,13 @@ LANEWISE(v_sqrt, sqrt)
 #endif
 
 #if defined(__AVX512F__) || (defined(__AVX2__) && defined(__FMA__))
+enum { FUSED = 1 };
 SIMD vec v_fma(vec a, vec b, vec c) { return X86(fmadd)(a, b, c); }
 #elif defined(__aarch64__)
+enum { FUSED = 1 };
 SIMD vec v_fma(vec a, vec b, vec c) { return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a, b); }
 #else
+enum { FUSED = 0 };
 SIMD vec v_fma(vec a, vec b, vec c) { return a * b + c; }
 #endif
 
@@ -124,9 +127,13 @@ SIMD vec v_abs(vec x) { return (vec)((vec_bits)x & ~(vec_bits)(-v_zero())); }
 SIMD vec v_clamp(vec x, real low, real high) { return v_min(v_splat(high), v_max(v_splat(low), x)); }
 SIMD vec v_max_or_nan(vec a, vec b) { return v_if_equal(a, a, v_max(a, b), a); }
 SIMD real v_sum(vec x) {
-    real sum = 0;
-    for (int i = 0; i < LANES; i++) sum += x[i];
-    return sum;
+#if defined(__AVX512F__)
+    return X86(reduce_add)(x);
+#else
+    for (int half = LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++) x[i] += x[i + half];
+    return x[0];
+#endif
 }
 
 /* Transposes a square of LANES vectors by interleaving its halves log2(LANES) times. */
@@ -188,8 +195,29 @@ SIMD vec v_expm1(vec x) {
     return v_fma(p, power, power - 1);
 }
 
-SIMD vec v_tanh(vec x) { vec e = v_expm1(x + x); return e / (e + 2); }
 SIMD vec v_sigmoid(vec x) { return 1 / (1 + v_exp(-x)); }
+
+#ifdef TMVA_DNN_DOUBLE
+SIMD vec v_tanh(vec x) { vec e = v_expm1(x + x); return e / (e + 2); }
+SIMD vec v_gate(vec x) { return v_sigmoid(x); }
+#else
+/* k tanh(k x) for a power of two k, as a ratio of polynomials with a relative error below 4e-7. The argument is cut
+ * off at the first number for which the ratio comes out as 1. */
+SIMD vec v_scaled_tanh(vec x, float k) {
+    const float limit = (FUSED ? 8.03638077f : 8.03213882f) / k, k2 = k * k, k4 = k2 * k2;
+    x = v_clamp(x, -limit, limit);
+    vec s = x * x;
+    vec p = v_fma(s, v_splat(1.52924482e-08f * k4 * k4 * k2), v_splat(2.19391153e-05f * k4 * k4));
+    vec q = v_fma(s, v_splat(8.54768924e-07f * k4 * k4), v_splat(0.000341571772f * k4 * k2));
+    p = v_fma(v_fma(p, s, v_splat(0.00357431279f * k4 * k2)), s, v_splat(0.134467949f * k4));
+    q = v_fma(v_fma(q, s, v_splat(0.0261748018f * k4)), s, v_splat(0.467801242f * k2));
+    return x * v_fma(p, s, v_splat(k2)) / v_fma(q, s, v_splat(1));
+}
+SIMD vec v_tanh(vec x) { return v_scaled_tanh(x, 1); }
+
+/* The sigmoid where only its absolute error counts, which is below 2e-7. */
+SIMD vec v_gate(vec x) { return v_scaled_tanh(x, 0.5f) + 0.5f; }
+#endif
 
 /* log(1 + exp(x)), through log(1 + u) = 2 atanh(u / (2 + u)) for 0 <= u <= 1. */
 SIMD vec v_softplus(vec x) {
@@ -220,6 +248,49 @@ SIMD vec v_pow(vec x, vec y) {
     return x;
 }
 
+/* ---- 8-bit products, for float32 only. A lane holds four bytes or an int32 in place of a number. ---- */
+
+SIMD vec v_from_integers(vec sums) { return __builtin_convertvector((vec_bits)sums, vec); }
+
+/* Rounds numbers from 0 to 255, ties to even, and stores LANES bytes. */
+SIMD void v_store_bytes(unsigned char *p, vec x) {
+    typedef unsigned char vec_bytes __attribute__((vector_size(LANES)));
+    vec_bytes bytes = __builtin_convertvector((vec_bits)(x + 12582912.0f), vec_bytes);
+    memcpy(p, &bytes, LANES);
+}
+
+/* Adds to each lane of `sums` the products of the four unsigned bytes at `a` with the lane's four signed bytes in `b`.
+ * No partial sum saturates. `vnni` needs the processor feature of that name that goes with the vector width. */
+SIMD vec v_dot_bytes(const real *a, vec b, vec sums, int vnni) {
+    typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+    typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
+    int32_t word;
+    memcpy(&word, a, sizeof word);
+    vec_bits words = word + (vec_bits)v_zero();
+#if defined(__AVX512F__)
+#define VNNI "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(words), "v"(b)
+#define PAIRS(x, y) (vec_bits)_mm512_madd_epi16((__m512i)(x), (__m512i)(y))
+#elif defined(__AVX2__) && defined(__FMA__)
+#define VNNI "%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(words), "x"(b)
+#define PAIRS(x, y) (vec_bits)_mm256_madd_epi16((__m256i)(x), (__m256i)(y))
+#elif defined(__x86_64__)
+#define PAIRS(x, y) (vec_bits)_mm_madd_epi16((__m128i)(x), (__m128i)(y))
+#else
+#define PAIRS(x, y) (vec_bits)vpaddlq_s16((int16x8_t)(x) * (int16x8_t)(y)) /* a product of two bytes fits 16 bits */
+#endif
+#ifdef VNNI
+    if (vnni) {
+        __asm__(VNNI);
+        return sums;
+    }
+#endif
+    (void)vnni;
+    vec_bits even = PAIRS((halves)words & 255, (signed_halves)((halves)b << 8) >> 8);
+    return (vec)((vec_bits)sums + even + PAIRS((halves)words >> 8, (signed_halves)b >> 8));
+#undef VNNI
+#undef PAIRS
+}
+
 /* ---- The processor ---- */
 
 /* float_mode_set(float_mode() | FLUSH_DENORMALS) makes denormal numbers count as zero, and so as fast as others. */
@@ -235,13 +306,16 @@ SIMD void float_mode_set(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r
 SIMD void spin_pause(void) { __asm__ volatile("isb"); }
 #endif
 
-enum { HAS_AVX2 = 1, HAS_AVX512 = 2 };
+enum { HAS_AVX2 = 1, HAS_AVX512 = 2, HAS_AVX2_VNNI = 4, HAS_AVX512_VNNI = 8 };
 SIMD unsigned processor_features(void) {
 #if defined(__x86_64__)
     int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
     int avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    return avx2 * HAS_AVX2 | (avx2 && avx512) * HAS_AVX512;
+    unsigned leaf = 7, b, subleaf = 1, d; /* not every compiler has a name for AVX-VNNI, which is bit 4 here */
+    __asm__("cpuid" : "+a"(leaf), "=b"(b), "+c"(subleaf), "=d"(d));
+    return avx2 * HAS_AVX2 | (avx2 && avx512) * HAS_AVX512 | (avx2 && leaf & 16) * HAS_AVX2_VNNI |
+           (avx512 && __builtin_cpu_supports("avx512vnni")) * HAS_AVX512_VNNI;
 #else
     return 0;
 #endif

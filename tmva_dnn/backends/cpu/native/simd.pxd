@@ -34,12 +34,17 @@ cdef extern from "simd.h" nogil:
     vec v_expm1(vec x)
     vec v_tanh(vec x)
     vec v_sigmoid(vec x)
+    vec v_gate(vec x)
     vec v_softplus(vec x)
     vec v_erfc(vec x)
     vec v_log(vec x)
     vec v_sin(vec x)
     vec v_cos(vec x)
     vec v_pow(vec x, vec y)
+
+    vec v_from_integers(vec sums)
+    void v_store_bytes(unsigned char* p, vec x)
+    vec v_dot_bytes(const real* a, vec b, vec sums, bint vnni)
 
     unsigned long long float_mode()
     void float_mode_set(unsigned long long mode)

@@ -8,6 +8,13 @@ cdef enum:
     PANEL = PANEL_VECTORS * LANES
     MOST_ROWS = 8
 
+# With bytes, an element of a holds four unsigned ones and an element of b four signed ones. Both have one more step:
+# the integer sum is multiplied by the number there in b, and the number there in a is added.
+cpdef enum:
+    NUMBERS
+    BYTES
+    BYTES_VNNI
+
 # A run of the sum: where it starts in a (in elements) and in b (in steps), and its number of steps.
 cdef struct Segment:
     int64_t a
@@ -28,14 +35,14 @@ cdef struct Strip:
     const real* add  # may be c, a bias with an add_row of 0, or NULL
     size add_row
     bint rectify
+    int arithmetic
 
 
-cdef inline void tile(const Strip* s, size row, int height, int width) noexcept nogil:
+cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int width) noexcept nogil:
     cdef vec sums[MOST_ROWS][4]
     cdef vec weights[4]
-    cdef vec x
-    cdef const real* a
-    cdef const real* b
+    cdef const real* a = s.a
+    cdef const real* b = s.b
     cdef size segment, _k, a_row = s.a_row, a_step = s.a_step, b_step = s.b_step
     cdef int r, j
     for r in range(height):
@@ -48,11 +55,16 @@ cdef inline void tile(const Strip* s, size row, int height, int width) noexcept 
             for j in range(width):
                 weights[j] = v_load(b + j * LANES)
             for r in range(height):
-                x = v_splat(a[r * a_row])
                 for j in range(width):
-                    sums[r][j] = v_fma(x, weights[j], sums[r][j])
+                    if arithmetic == NUMBERS:
+                        sums[r][j] = v_fma(v_splat(a[r * a_row]), weights[j], sums[r][j])
+                    else:
+                        sums[r][j] = v_dot_bytes(a + r * a_row, weights[j], sums[r][j], arithmetic == BYTES_VNNI)
             a += a_step
             b += b_step
+    for r in range(0 if arithmetic == NUMBERS else height):
+        for j in range(width):
+            sums[r][j] = v_fma(v_from_integers(sums[r][j]), v_load(b + j * LANES), v_splat(a[r * a_row]))
     if s.columns == width * LANES:
         store_tile(s, row, sums, height, width, LANES)
     else:
@@ -77,38 +89,52 @@ cdef inline void store_tile(const Strip* s, size row, vec[4]* sums, int height, 
             v_put(c + r * c_row + j * LANES, 0, LANES if j < width - 1 else last, sums[r][j])
 
 
-cdef inline void tiles(const Strip* s, size rows, int width) noexcept nogil:
+cdef inline void tiles(int arithmetic, const Strip* s, size rows, int width) noexcept nogil:
     """Cover the rows with the tallest tiles, and the last two tiles' worth evenly."""
-    cdef int tallest = min(<int>MOST_ROWS, ACCUMULATORS // width)
+    cdef int tallest = min(<int>MOST_ROWS, ACCUMULATORS // (2 if arithmetic == BYTES else 1) // width)
     cdef size height, row = 0
     while row < rows:
         height = rows - row
         height = tallest if height >= 2 * tallest else (height + 1) >> 1 if height > tallest else height
         if height == tallest:
-            tile(s, row, tallest, width)
+            tile(arithmetic, s, row, tallest, width)
         elif height == 1:
-            tile(s, row, 1, width)
-        elif height == 2:
-            tile(s, row, 2, width)
-        elif height == 3:
-            tile(s, row, 3, width)
+            tile(arithmetic, s, row, 1, width)
+        elif height == 2 and tallest > 2:
+            tile(arithmetic, s, row, 2, width)
+        elif height == 3 and tallest > 3:
+            tile(arithmetic, s, row, 3, width)
         elif height == 4 and tallest > 4:
-            tile(s, row, 4, width)
+            tile(arithmetic, s, row, 4, width)
         elif height == 5 and tallest > 5:
-            tile(s, row, 5, width)
+            tile(arithmetic, s, row, 5, width)
         elif height == 6 and tallest > 6:
-            tile(s, row, 6, width)
+            tile(arithmetic, s, row, 6, width)
         elif height == 7 and tallest > 7:
-            tile(s, row, 7, width)
+            tile(arithmetic, s, row, 7, width)
         row += height
 
 
-cdef void strip(const Strip* s, size rows) noexcept nogil:
+cdef inline void any_width(int arithmetic, const Strip* s, size rows) noexcept nogil:
     if s.columns <= LANES:
-        tiles(s, rows, 1)
+        tiles(arithmetic, s, rows, 1)
     elif s.columns <= 2 * LANES:
-        tiles(s, rows, 2)
+        tiles(arithmetic, s, rows, 2)
     elif s.columns <= 3 * LANES and PANEL_VECTORS >= 3:
-        tiles(s, rows, 3)
+        tiles(arithmetic, s, rows, 3)
     elif PANEL_VECTORS >= 4:
-        tiles(s, rows, 4)
+        tiles(arithmetic, s, rows, 4)
+
+
+cdef void byte_strip(const Strip* s, size rows) noexcept nogil:
+    if s.arithmetic == BYTES_VNNI and LANES >= 8:
+        any_width(BYTES_VNNI, s, rows)
+    else:
+        any_width(BYTES, s, rows)
+
+
+cdef void strip(const Strip* s, size rows) noexcept nogil:
+    if s.arithmetic == NUMBERS:
+        any_width(NUMBERS, s, rows)
+    elif sizeof(real) == 4:
+        byte_strip(s, rows)
