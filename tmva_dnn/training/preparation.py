@@ -16,7 +16,7 @@ from ..inputs import is_dataset
 from ..records import Array
 from ..runner import Runner
 from ..transforms import Transform
-from .feed import Feed, InMemory, Part
+from .feed import Feed, InMemory, Part, Stream
 from .sample import Sample, check_same_lengths
 from .team import Team, dealt
 
@@ -32,7 +32,7 @@ def feed(
         training, held_out = split(blueprint, sample, validation)
     if any(team.gather(held_out is not None)):
         held_out = held_out or Part(sample, np.arange(0))
-    blueprint = fit_transforms(blueprint, training, placement, team)
+    blueprint = fit_transforms(blueprint, InMemory(training), placement, team)
     transformed = transformer(blueprint, placement)
     parts = [Part(transformed(sample), training.rows)]
     if held_out:
@@ -92,29 +92,35 @@ def held_out_count(validation: Any, events: int) -> int:
     return count
 
 
-def fit_transforms(blueprint: Blueprint, part: Part, placement: Placement, team: Team) -> Blueprint:
-    """Fit to the parts of all ranks the transforms that have not been fitted."""
-    sample = part.sample
+def fit_transforms(blueprint: Blueprint, stream: Stream, placement: Placement, team: Team) -> Blueprint:
+    """Fit the transforms that have not been fitted, each in one pass over the raw events of all ranks."""
 
-    def fitted(chain: Sequence[Transform], x: Array, lengths: Array | None = None) -> tuple[Transform, ...]:
+    def summary(step: Transform, earlier: Sequence[Transform], name: str | None) -> Any:
+        total, through = None, None
+        for part in stream.parts(None):
+            x = part.sample.targets if name is None else part.sample.inputs[name]
+            through = through or _through(earlier, x.shape[1:], blueprint.dtype, placement)
+            lengths = None if name is None else part.sample.lengths.get(name)
+            own = step.summary(through(x), _fitting_weights(step, part, blueprint.task), lengths)
+            total = total + own if total and own else total or own
+            del part, x
+        return total
+
+    def fitted(chain: Sequence[Transform], name: str | None) -> tuple[Transform, ...]:
         done: list[Transform] = []
-        applied = 0
         for step in chain:
             if not step.fitted:
                 with team.together():
-                    x, applied = _through(done[applied:], x.shape[1:], blueprint.dtype, placement)(x), len(done)
-                    summary = step.summary(x, _fitting_weights(step, part, blueprint.task), lengths)
-                summaries = team.gather(summary)
+                    own = summary(step, done, name)
+                summaries = team.gather(own)
                 with team.together():
                     step = step if team.rank else step.fitted_to(*summaries)
                 step = team.first(step)
             done.append(step)
         return tuple(done)
 
-    chains = {
-        name: fitted(blueprint.transforms[name], x, sample.lengths.get(name)) for name, x in sample.inputs.items()
-    }
-    return replace(blueprint, transforms=chains, target_transforms=fitted(blueprint.target_transforms, sample.targets))
+    chains = {name: fitted(chain, name) for name, chain in blueprint.transforms.items()}
+    return replace(blueprint, transforms=chains, target_transforms=fitted(blueprint.target_transforms, None))
 
 
 def transformer(blueprint: Blueprint, placement: Placement) -> Callable[[Sample], Sample]:

@@ -49,7 +49,10 @@ def fit(network: "Network", events: tuple[Any, Any, Any, Any], settings: Setting
 def _feed(network: "Network", events: tuple[Any, Any, Any, Any], settings: Settings, memory: Any) -> Feed:
     team, validation = settings.team, settings.strategy.validation
     if is_dataset(events[0]) and all(given is None for given in events[1:]):
-        pass
+        from . import streaming
+
+        if streamed := streaming.feed(network, events[0], settings, memory):
+            return streamed
     elif memory is not None:
         raise team.shared(OptionError("memory goes with a Dataset that has its own classes or targets and weights"))
     with team.together():
