@@ -62,7 +62,6 @@ class Int8Recurrent(Op):
     The inputs are those of `grid`, followed for each layer by the arrays of `scalings`. So are the outputs.
     """
 
-    optional_inputs = Recurrent.optional_inputs
     outputs_optional: ClassVar[bool] = True
     grid: Recurrent
 
