@@ -189,7 +189,7 @@ class Runner:
             if key not in bound.engines:
                 bound.engines[key] = self.placement.build(work, make)
                 direct = bound.eventwise and not (bound.before or bound.after or self._random or self._measures)
-                if direct and key == (self.placement.tier(0), False):
+                if direct and (key == (self.placement.tier(0), False) or (device and self.shortcut is None)):
                     self._offer(bound.graph, bound.engines[key][0].shortcut)
             return bound.engines[key]
 

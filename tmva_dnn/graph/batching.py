@@ -17,6 +17,8 @@ def with_open_events(graph: Graph) -> Graph:
     batches = {shape[0] if shape and not has_events(shape) else 0 for shape in shapes}
     if len(batches) != 1 or not isinstance(batch := batches.pop(), int) or not batch or max(map(len, shapes)) < 2:
         return graph
+    if any(0 in tensor.shape for tensor in graph.types.values()):
+        return graph
     rows = {name: graph.types[name].shaped(EVENTS, *graph.types[name].shape[1:]) for name in graph.inputs}
     result = replace(graph, types=graph.types | rows).blank()
     try:

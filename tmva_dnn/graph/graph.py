@@ -148,10 +148,17 @@ class Graph:
 
     def _infer(self, name: str, op: Op, inputs: Iterable[str | None]) -> tuple[Tensor, ...]:
         try:
-            types = op.infer(*self.typed(inputs))
+            types = op.infer(*_complete(op, self.typed(inputs)))
         except ShapeError as error:
             raise ShapeError(f"{name}: {error}") from None
         return types if isinstance(types, tuple) else (types,)
+
+
+def _complete(op: Op, inputs: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    for position, tensor in enumerate(inputs):
+        if tensor is None and position not in op.optional_inputs:
+            raise ShapeError(f"input {position} is missing")
+    return inputs
 
 
 def _bound(value: Any, sizes: Mapping[str, Dim]) -> Any:

@@ -1,5 +1,6 @@
 """Window arithmetic for convolution and pooling: the one source for shapes, kernels and exports."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 from ..errors import ShapeError, whole
@@ -57,7 +58,7 @@ class Window(Record):
     def misses(self, size: int) -> bool:
         """Whether some window holds only padding. One that starts on the input does not."""
         count = self.outputs(size)
-        suspects = (*range(min(count, -(-self.before // self.stride))), count - 1)
+        suspects = itertools.chain(range(min(count, -(-self.before // self.stride))), [count - 1])
         return not all(self.taps(size, output) for output in suspects)
 
     def readers(self, size: int, tap: int) -> range:

@@ -20,6 +20,7 @@ class Range(Op):
     equals that scalar.
     """
 
+    optional_inputs = (0,)
     count: Dim
     start: Dim = 0
 
