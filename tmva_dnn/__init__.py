@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from . import dask as dask
     from . import metrics as metrics
     from . import primitives as primitives
     from . import simulated as simulated
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .backends.registry import register_architecture as register_architecture
     from .data.dataset import Dataset as Dataset
     from .data.events import Events as Events
+    from .data.scoring import write_scores as write_scores
     from .data.source import Source as Source
     from .data.variables import Collection as Collection
     from .errors import ArchitectureError as ArchitectureError

@@ -150,4 +150,6 @@ def _weights(given: Any, x: Array) -> Array | None:
         return None
     weights: Array = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     check_consistent_length(weights, x)
+    if not weights.any():
+        raise DataError("sample_weight is zero for all events")
     return weights

@@ -1,11 +1,7 @@
-"""Options and checks that several commands share."""
+"""Options that several commands share."""
 
-import os
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
-
-from ..errors import OptionError
 
 SOURCES = "A SOURCE is a ROOT, Parquet or CSV file or a glob; a ROOT file may name its tree, as in events.root:tree."
 
@@ -40,17 +36,3 @@ def expressions(words: Sequence[str] | None) -> list[str] | None:
                 found.append(word[start:place].strip())
                 start = place + 1
     return list(filter(None, found)) if words else None
-
-
-def check_outputs(outputs: Sequence[str | Path], inputs: Iterable[str | Path]) -> None:
-    """Before any work is done: each output can be written, and takes the place of no input."""
-    taken = [os.path.realpath(path) for path in inputs]
-    for output in outputs:
-        path = Path(os.path.realpath(output))
-        if str(path) in taken:
-            raise OptionError(f"writing {output} would destroy another file of this command; choose another name")
-        if path.is_dir():
-            raise OptionError(f"cannot write {output}: it is a folder")
-        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise OptionError(f"cannot write {output}: the folder {path.parent} does not exist or is read-only")
-        taken.append(str(path))

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ..errors import OptionError
-from .common import add_command, check_outputs, expressions
+from .common import add_command, expressions
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -27,6 +27,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
+    from ..data.writing import check_outputs
     from ..loading import load
 
     writer = _WRITERS.get(PurePath(arguments.output).suffix.lower())

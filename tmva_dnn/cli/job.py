@@ -17,7 +17,8 @@ from ..training.optimizers import Adam
 
 _LAYOUT = "DENSE|64|TANH,DENSE|64|TANH,DENSE|64|TANH,DENSE|0|LINEAR"
 _PLAIN_FIT = {"epochs": 30, "batch_size": 128, "optimizer": Adam(1e-3), "validation": 0.2, "patience": 10}
-_TEXTS = ("tree", "layout", "transform", "options", "output", "report", "architecture")
+_PATHS = ("output", "report", "checkpoint")
+_TEXTS = ("tree", "layout", "transform", "options", *_PATHS, "architecture")
 
 Job = dict[str, Any]
 
@@ -35,7 +36,7 @@ def read(path: str, known: Collection[str]) -> Job:
         if not isinstance(value, kind):
             raise OptionError(f"{path}: {key} must be a {'table' if kind is dict else kind.__name__}, not {value!r}")
     folder = os.path.dirname(path)
-    job |= {key: os.path.join(folder, os.path.expanduser(job[key])) for key in ("output", "report") if key in job}
+    job |= {key: os.path.join(folder, os.path.expanduser(job[key])) for key in _PATHS if key in job}
     job |= {key: _source(key, job[key], folder) for key in ("signal", "background", "data") if key in job}
     if "classes" in job:
         job["classes"] = {name: _source(f"classes.{name}", given, folder) for name, given in job["classes"].items()}
@@ -92,7 +93,8 @@ def network(job: Job, events: Dataset) -> Network:
 
 def fit_settings(job: Job) -> dict[str, Any]:
     """What the user gave goes before a booking string's TrainingStrategy."""
-    settings = {name: job[name] for name in ("epochs", "batch_size", "validation", "patience") if name in job}
+    names = ("epochs", "batch_size", "validation", "patience", "memory", "checkpoint_seconds")
+    settings = {name: job[name] for name in names if name in job}
     if "learning_rate" in job:
         settings["optimizer"] = Adam(job["learning_rate"])
     return ({} if "options" in job else _PLAIN_FIT) | settings | {"progress": not job.get("quiet")}

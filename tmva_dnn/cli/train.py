@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import OptionError, require
-from .common import SOURCES, add_command, add_reading, add_running, check_outputs, expressions
+from . import ranks
+from .common import SOURCES, add_command, add_reading, add_running, expressions
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -18,7 +19,8 @@ examples:
   tmva-dnn train --signal Higgs_data.root:sig_tree --background Higgs_data.root:bkg_tree \\
       --variables m_jj m_jjj m_lv m_jlv m_bb m_wbb m_wwbb --transform G -o higgs.npz
   tmva-dnn train --data events.parquet --targets energy --variables 'log(pt)' eta -o energy.npz
-  tmva-dnn train job.toml"""
+  tmva-dnn train job.toml
+  mpiexec -n 4 tmva-dnn train job.toml"""
 
 
 def add_commands(commands: Any) -> None:
@@ -56,10 +58,17 @@ def add_commands(commands: Any) -> None:
     group.add_argument("--validation", type=share, metavar="SHARE", help="of the training events (default: 0.2)")
     group.add_argument("--patience", type=int, metavar="N", help="stop after so many epochs without gain (default: 10)")
     group.add_argument("--seed", type=int, metavar="N", help="for the split, first weights and shuffling (default: 0)")
+    group.add_argument("--memory", metavar="SIZE", help="for events; larger samples are streamed (default: 2GB)")
     group = parser.add_argument_group("results")
     group.add_argument("-o", "--output", metavar="MODEL.npz", help="the trained model (required)")
     group.add_argument("--report", metavar="PAGE.html", help="default: the model's name with .html")
     group.add_argument("--no-report", action="store_true", default=None, help="print the figures of merit only")
+    group.add_argument(
+        "--checkpoint",
+        metavar="FILE.npz",
+        help="resumed if it exists (default: MODEL.checkpoint.npz, removed at the end)",
+    )
+    group.add_argument("--checkpoint-seconds", type=float, metavar="S", help="time between checkpoints (default: 60)")
     add_running(parser)
 
 
@@ -69,6 +78,12 @@ def share(text: str) -> float:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    with ranks.world() as comm:
+        _train(arguments, comm)
+
+
+def _train(arguments: argparse.Namespace, comm: Any) -> None:
+    from ..data.writing import check_outputs
     from . import job as jobs
 
     flags = {name: value for name, value in vars(arguments).items() if name not in ("run", "job")}
@@ -83,11 +98,15 @@ def _run(arguments: argparse.Namespace) -> None:
         raise OptionError("give either --report or --no-report")
     output = Path(job["output"])
     page = None if job.get("no_report") else Path(job.get("report", output.with_suffix(".html")))
-    check_outputs([output, page] if page else [output], [*data.paths, *filter(None, [arguments.job])])
+    checkpoint = Path(job.get("checkpoint", _own_checkpoint(output)))
+    check_outputs(filter(None, [output, page, checkpoint]), [*data.paths, *filter(None, [arguments.job])])
     if page:
         require("matplotlib", "plot")
     train, test = data.split(job.get("test", 0.3), job.get("seed", 0))
-    fit_and_report(jobs.network(job, train), train, test, output, page, output.stem, jobs.fit_settings(job))
+    if not len(test) and len(train):
+        raise OptionError(f"--test leaves none of the {len(train):,} events for testing")
+    settings = jobs.fit_settings(job) | {"checkpoint": checkpoint, "comm": comm}
+    fit_and_report(jobs.network(job, train), train, test, output, page, output.stem, settings)
 
 
 def fit_and_report(
@@ -99,24 +118,40 @@ def fit_and_report(
     title: str,
     settings: dict[str, Any],
 ) -> None:
-    """The model is saved before it is tested, so that a fault in the test events does not lose it."""
+    """The model is saved before it is tested, so that a fault in the test events does not lose it.
+
+    Of several ranks, the first alone prints and writes.
+    """
     from ..report.report import Report
 
+    comm, checkpoint = settings.get("comm"), settings.get("checkpoint")
+    own = train.share(comm.rank, comm.size) if comm else train
+    if comm and comm.rank:
+        network.fit(own, **settings)
+        return
     print(f"{network.summary()}\n", flush=True)
+    if checkpoint and checkpoint.exists():
+        print(f"resuming from {checkpoint}", flush=True)
     try:
-        history = network.fit(train, **settings)
-    except KeyboardInterrupt:
-        if network.steps_taken:
-            network.save(partial := output.with_suffix(".interrupted.npz"))
-            print(f"the network as trained so far is in {partial}", file=sys.stderr)
+        history = network.fit(own, **settings)
+    except (KeyboardInterrupt, SystemExit):
+        if checkpoint and checkpoint.exists():
+            print(f"the model so far is in {checkpoint}; the same command goes on from there", file=sys.stderr)
         raise
     network.save(output)
-    print(f"{len(history)} epochs in {sum(history.seconds):.1f} s on {history.architecture}\nmodel: {output}\n")
-    report = Report(network, test, train, history, title=title)
+    if checkpoint == _own_checkpoint(output):
+        _own_checkpoint(output).unlink(missing_ok=True)
+    where = f"{history.architecture}, {comm.size} ranks" if comm else history.architecture
+    print(f"{len(history)} epochs in {sum(history.seconds):.1f} s on {where}\nmodel: {output}\n")
+    report = Report(network, test, train, history, title=title, memory=settings.get("memory"))
     print(report, flush=True)
     if page:
         report.save(page)
         print(f"\nreport: {page.resolve().as_uri()}")
+
+
+def _own_checkpoint(output: Path) -> Path:
+    return output.with_suffix(".checkpoint.npz")
 
 
 def _classes(words: list[str] | None) -> dict[str, list[str]] | None:

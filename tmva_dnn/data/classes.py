@@ -1,5 +1,7 @@
 """Class names and the numbers that stand for them. Of two classes, the signal is number 1."""
 
+import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -32,8 +34,10 @@ def discover(origins: Iterable[Origin], label: str) -> tuple[Any, ...]:
                 values = rows.scalar("label", label, stored=True)
                 if values.dtype.kind in "biuf":
                     numbers = values.astype(np.float64)
+                    rows.refuse(np.isnan(numbers), values, f"the label {label!r} must not be empty")
                     valid = (numbers >= 0) & (numbers < _MOST_CLASSES) & (numbers == np.floor(numbers))
-                    rows.refuse(~valid, values, f"unless classes lists its values, {label!r} must count from 0")
+                    rule = f"the label must count from 0 (or write '{label} == 1', or list its values in classes)"
+                    rows.refuse(~valid, values, rule)
                     values = numbers.astype(np.int64)
                 else:
                     rows.refuse(np.isin(values, ("", "nan")), values, f"the label {label!r} must not be empty")
@@ -42,7 +46,12 @@ def discover(origins: Iterable[Origin], label: str) -> tuple[Any, ...]:
                 raise DataError(f"the label {label!r} has more than {_MOST_CLASSES:,} different values")
     if all(isinstance(value, int) for value in found):
         return tuple(range(max([1, *found]) + 1))
-    return ordered(sorted(map(str, found)), first_is_signal=False)
+    names, spellings = sorted(map(str, found)), dict[str, str]()
+    for name in names:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        if other != name:
+            warnings.warn(f"the labels {other!r} and {name!r} look alike, but count as two classes", stacklevel=2)
+    return ordered(names, first_is_signal=False)
 
 
 def numbered(rows: Rows, label: str, classes: Sequence[Any]) -> Array:

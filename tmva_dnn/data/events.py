@@ -34,14 +34,16 @@ class Events:
     def joined(parts: Sequence["Events"]) -> "Events":
         return parts[0] if len(parts) == 1 else _combined(parts, np.concatenate)
 
+    def tally(self) -> Array:
+        """For each class, its number of events and in a second row its sum of weights."""
+        return np.array([np.bincount(self.y, given, len(self.labels.classes)) for given in (None, self.weights)], float)
+
     def balanced(self, mode: str | None = "EqualNumEvents") -> "Events":
         """With each class's weights scaled as by TMVA's NormMode."""
-        classes = self.labels.classes
-        if not classes or self.y is None:
+        if not self.labels.classes or self.y is None:
             return self
-        weights = np.ones(len(self)) if self.weights is None else self.weights
-        counts, sums = (np.bincount(self.y, given, len(classes)) for given in (None, weights))
-        return dataclasses.replace(self, weights=weights * class_factors(mode, classes, counts, sums)[self.y])
+        factors = class_factors(mode, self.labels.classes, *self.tally())[self.y]
+        return dataclasses.replace(self, weights=factors if self.weights is None else self.weights * factors)
 
 
 def class_factors(mode: str | None, classes: Sequence[str], counts: Array, sums: Array) -> Array:
@@ -53,7 +55,7 @@ def class_factors(mode: str | None, classes: Sequence[str], counts: Array, sums:
     mode, present = one_of("balance", str(mode), BALANCES), counts > 0
     if mode == "None":
         return np.ones(len(classes))
-    for index in np.flatnonzero(present & ~(sums > 0)):
+    for index in np.flatnonzero(present & ~(sums > 0)).tolist():
         raise DataError(f"the weights of the class {classes[index]!r} sum to {sums[index]:g}, so it cannot be balanced")
     wanted = counts if mode == "NumEvents" else counts[present][-1 if len(classes) == 2 else 0]
     factors: Array = wanted / np.where(present, sums, 1)

@@ -6,16 +6,17 @@ import math
 import operator
 import warnings
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, ShapeError
+from ..inputs import converted
 from ..labels import Labels
 from ..records import Array
+from .background import ahead
 from .dataset import Dataset
-from .events import Events
+from .events import Events, class_factors
 from .source import Source
 from .table import listed
 from .variables import Input, inputs_of
@@ -24,51 +25,73 @@ Shapes = Mapping[str, tuple[Any, ...]]
 """The shape of one event for each of a model's inputs."""
 
 
-def for_training(given: Any, labels: Labels, shapes: Shapes) -> Events:
-    """All events with balanced weights. Their labels are what the model will remember."""
-    dataset = _aligned(given, labels)
-    events = _renumbered(dataset.read(), labels)
-    if dataset.classes and not labels.classes:
-        for number in np.flatnonzero(np.bincount(events.y, minlength=len(dataset.classes)) == 0):
-            raise DataError(f"there are no events of the class {dataset.classes[number]!r}")
-    known = {name: getattr(events.labels, name) or getattr(labels, name) for name in ("targets", "classes")}
-    events = _shaped(events, shapes).balanced(dataset.balance)
-    return dataclasses.replace(events, labels=dataclasses.replace(events.labels, spectators=labels.spectators, **known))
+class TrainingEvents:
+    """A table or dataset as a network trains on it. The labels of its events are what the network will remember."""
+
+    def __init__(self, given: Any, labels: Labels, shapes: Shapes) -> None:
+        self._dataset, self._labels, self._shapes = aligned(given, labels, "training"), labels, shapes
+        self._tally = np.zeros((2, len(self._dataset.classes)))
+
+    def chunks(self) -> Iterator[Events]:
+        """One pass, with the weights as the expressions give them."""
+        for events in self._dataset._some_chunks():
+            if events.labels.classes:
+                self._tally += events.tally()
+            events = _shaped(_renumbered(events, self._labels), self._shapes)
+            own = events.labels
+            known = {name: getattr(own, name) or getattr(self._labels, name) for name in ("targets", "classes")}
+            yield dataclasses.replace(
+                events, labels=dataclasses.replace(own, spectators=self._labels.spectators, **known)
+            )
+
+    def class_factors(self) -> Array | None:
+        """After the pass: by y, what balances the weights. None without classes."""
+        dataset, own = self._dataset, self._dataset.classes
+        if not own:
+            return None
+        counts, sums = self._tally if dataset._whole_tally is None else dataset._whole_tally
+        if not self._labels.classes:
+            for number in np.flatnonzero(counts == 0):
+                raise DataError(f"there are no events of the class {own[number]!r}")
+        factors = np.ones(max(len(own), len(self._labels.classes)))
+        factors[_class_places(own, self._labels.classes)] = class_factors(dataset.balance, own, counts, sums)
+        return factors
+
+    def read(self, dtype: str) -> Events:
+        """All events with balanced weights."""
+        parts = [
+            dataclasses.replace(events, x={name: converted(x, dtype) for name, x in events.x.items()})
+            for events in self.chunks()
+        ]
+        events, factors = Events.joined(parts), self.class_factors()
+        return events if factors is None else dataclasses.replace(events, weights=events.weights * factors[events.y])
 
 
 def for_evaluation(given: Any, labels: Labels, shapes: Shapes) -> Events:
     """All events, with their truth and their own weights."""
-    return _shaped(_renumbered(_aligned(given, labels).read(), labels), shapes)
+    return _shaped(_renumbered(aligned(given, labels, "reading").read(), labels), shapes)
 
 
 def for_prediction(given: Any, labels: Labels, shapes: Shapes) -> Iterator[Events]:
     """Chunks of inputs. Files are read one chunk ahead of the caller."""
-    dataset = _aligned(given, labels, only_inputs=True)
+    dataset = aligned(given, labels, "prediction")
     chunks = (_shaped(events, shapes) for events in dataset.chunks())
-    return _ahead(chunks) if dataset.paths else chunks
+    return ahead(chunks) if dataset.paths else chunks
 
 
-def _ahead(chunks: Iterator[Events]) -> Iterator[Events]:
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, chunks, None)
-        while (events := coming.result()) is not None:
-            coming = reader.submit(next, chunks, None)
-            yield events
-
-
-def _aligned(given: Any, labels: Labels, *, only_inputs: bool = False) -> Dataset:
+def aligned(given: Any, labels: Labels, use: str) -> Dataset:
     """The dataset with the model's variables in the model's order, if the model knows its variables."""
     dataset = given if isinstance(given, Dataset) else Dataset(Source(given))
     own, wanted = dataset._inputs, inputs_of(labels)
-    if own is None and not wanted and only_inputs:
+    if own is None and not wanted and use == "prediction":
         warnings.warn("this model knows no variable names, so the columns are taken in their order", stacklevel=5)
     if own is None or not wanted:
-        return dataset._with(own or wanted or dataset._all_columns(), only_inputs=only_inputs)
+        return dataset._with(own or wanted or dataset._all_columns(), use)
     if len(own) == len(wanted) == 1:
         own = dict(zip(wanted, own.values(), strict=True))
     if own.keys() != wanted.keys():
         raise DataError(f"the dataset has the inputs {list(own)}, and the model {list(wanted)}")
-    return dataset._with({name: _reordered(own[name], wanted[name]) for name in wanted}, only_inputs=only_inputs)
+    return dataset._with({name: _reordered(own[name], wanted[name]) for name in wanted}, use)
 
 
 def _reordered(own: Input, wanted: Input) -> Input:
@@ -86,11 +109,15 @@ def _reordered(own: Input, wanted: Input) -> Input:
     return Input(tuple(dataclasses.replace(v, expression=match.expression) for v, match in pairs), own.steps)
 
 
+def _class_places(own: tuple[str, ...], known: tuple[str, ...]) -> Array:
+    return np.array([known.index(name) for name in own]) if set(own) <= set(known) else np.arange(len(own))
+
+
 def _renumbered(events: Events, labels: Labels) -> Events:
     """Number the classes, and order the targets, as the model does, if it knows the same names."""
     own, known = events.labels.classes, labels.classes
     if own and own != known and set(own) <= set(known):
-        y = np.array([known.index(name) for name in own])[events.y]
+        y = _class_places(own, known)[events.y]
         return dataclasses.replace(events, y=y, labels=dataclasses.replace(events.labels, classes=known))
     own, known = (tuple(target.name for target in given.targets) for given in (events.labels, labels))
     if own != known and sorted(own) == sorted(set(known)):

@@ -45,6 +45,8 @@ def trees(path: str) -> list[str]:
 def open_tree(path: str, tree: str | None) -> Iterator[Table]:
     """Open the named tree, or the only one."""
     with _opened(path) as (file, classes):
+        if not classes:
+            raise FormatError(f"{path} holds no tree: it is damaged or no file of events, or was never closed")
         if tree is None:
             if len(classes) != 1:
                 raise DataError(f"{path} has the trees {listed(classes)}; name one, as in {path}:TREE")
@@ -85,9 +87,7 @@ class _Tree(_RootTable):
             if len(leaves) > 1:
                 self._branches |= {f"{branch.name}.{leaf}": (branch, leaf) for leaf in leaves}
             elif not branch.branches:
-                parent = "" if branch.top_level else branch.parent.name.rstrip(".")
-                qualified = branch.name if branch.name.startswith(parent) else f"{parent}.{branch.name}"
-                self._branches[qualified] = branch, None
+                self._branches[_qualified(branch)] = branch, None
         self.columns = self._branches.keys()
 
     def find(self, name: str) -> str | None:
@@ -116,6 +116,16 @@ class _Tree(_RootTable):
         library = "np" if isinstance(kind, uproot.AsDtype) else "ak"
         array = branch.array(entry_start=entries.start, entry_stop=entries.stop, library=library)
         return array if leaf is None else array[leaf]
+
+
+def _qualified(branch: Any) -> str:
+    """The name with those of the objects that it is a member of, which ROOT sometimes includes and sometimes not."""
+    name: str = branch.name
+    while not branch.top_level:
+        branch = branch.parent
+        owner = f"{branch.name.rstrip('.')}."
+        name = name if name.startswith(owner) else owner + name
+    return name
 
 
 class _NTuple(_RootTable):

@@ -46,7 +46,10 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """One file or table, with all that applies to its events. `number` is their class, if they are of one."""
+    """One file or table, with all that applies to its events. `number` is their class, if they are of one.
+
+    Once they are counted, `places` numbers the events that pass the cuts among the `total` of their class's source.
+    """
 
     content: Any = None
     tree: str | None = None
@@ -54,6 +57,8 @@ class Origin:
     cuts: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
     number: int | None = None
+    places: range | None = None
+    total: int = 0
 
     @property
     def path(self) -> str | None:

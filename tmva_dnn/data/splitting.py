@@ -23,14 +23,25 @@ class Side(NamedTuple):
         return range(edge) if self.is_test else range(edge, count)
 
 
-def remaining(sides: Sequence[Side], count: int) -> int:
+class Share(NamedTuple):
+    """One of several nearly equal parts."""
+
+    part: int
+    parts: int
+    seed: int = 0
+
+    def span(self, count: int) -> range:
+        return range(count * self.part // self.parts, count * (self.part + 1) // self.parts)
+
+
+def remaining(sides: Sequence[Side | Share], count: int) -> int:
     """How many of a group's events are left after one split upon another."""
     for side in sides:
         count = len(side.span(count))
     return count
 
 
-def members(sides: Sequence[Side], group: int, numbers: range, count: int) -> Array:
+def members(sides: Sequence[Side | Share], group: int, numbers: range, count: int) -> Array:
     """Which of these events, out of their group's `count`, are left."""
     rows, places = np.arange(len(numbers)), np.arange(numbers.start, numbers.stop)
     for depth, side in enumerate(sides):

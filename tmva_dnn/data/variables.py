@@ -80,8 +80,7 @@ def parse_variables(what: str, given: Any, input: str = "x") -> tuple[Variable, 
     texts = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) and not unordered else [given]
     if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
         raise OptionError(f"{what} must be a list of expressions such as ['pt', 'm := sqrt(m2)'], not {given!r}")
-    halves = [text.split(":=", 1) for text in texts]
-    variables = tuple(Variable(parts[0].strip(), parts[-1].strip(), input) for parts in halves)
+    variables = tuple(Variable.parse(text, input) for text in texts)
     name, count = Counter(variable.name for variable in variables).most_common(1)[0]
     if count > 1:
         raise OptionError(f"{what} has {name!r} more than once")

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 from ..errors import OptionError, require
-from ..formats.atomic import check_writable
-from ..formats.atomic import replacing
+from ..formats.atomic import check_writable, replacing
 from ..records import Array
 from .source import PARQUET
 

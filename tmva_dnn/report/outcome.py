@@ -1,14 +1,17 @@
 """A sample beside a model's outputs for it, and the figures of merit that follow."""
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .. import metrics
+from ..data.budget import most_events
 from ..data.events import Events
 from ..data.matching import for_evaluation
+from ..data.splitting import Share
 from ..errors import DataError, OptionError
 from ..inputs import by_name, is_dataset, named_lengths, numbers
 from ..model import Model
@@ -32,8 +35,8 @@ class Outcome:
         return len(self.y)
 
     @staticmethod
-    def of(model: Model, given: Any, task: str | None) -> "Outcome":
-        shapes, events = model._event_shapes(), _events(model, given)
+    def of(model: Model, given: Any, task: str | None, memory: int | str | None) -> "Outcome":
+        shapes, events = model._event_shapes(), _events(model, given, memory)
         x = dict(zip(shapes, by_name("x", events.x, list(shapes)), strict=True))
         lengths = named_lengths(events.lengths, model._takes_lengths())
         lengths = {name: numbers("lengths", values) for name, values in lengths.items()}
@@ -86,11 +89,11 @@ class Outcome:
         return float(np.mean(1 - self.mean((self.scores - self.y) ** 2) / np.where(spread > 0, spread, np.inf)))
 
 
-def _events(model: Model, given: Any) -> Events:
+def _events(model: Model, given: Any, memory: int | str | None) -> Events:
     if isinstance(given, tuple) and 2 <= len(given) <= 4:
         given = Events(*given)
     if is_dataset(given):
-        given = for_evaluation(given, model.labels, model._event_shapes())
+        given = for_evaluation(_fitting(model, given, memory), model.labels, model._event_shapes())
     elif not isinstance(given, Events):
         raise OptionError("a report takes a Dataset, Events or a tuple (x, y[, weights[, lengths]])")
     elif model._is_table(given.x):
@@ -100,6 +103,16 @@ def _events(model: Model, given: Any) -> Events:
         raise DataError("a report needs the truth: sources by class, a label or targets")
     events: Events = given
     return events
+
+
+def _fitting(model: Model, data: Any, memory: int | str | None) -> Any:
+    """The dataset or, if it is too large, a random part. Curves and tests need about as much again as 32 inputs."""
+    shapes = [tuple(size for size in shape if isinstance(size, int)) for shape in model._event_shapes().values()]
+    parts = -(-len(data) // max(most_events(memory, [*shapes, (32,)], "float32"), 1))
+    if parts <= 1 or not data.paths:
+        return data
+    warnings.warn(f"to keep within its memory, the report uses one in {parts:,} of {len(data):,} events", stacklevel=5)
+    return data._narrowed(Share(0, parts))
 
 
 def _scores(model: Model, x: dict[str, Array], lengths: dict[str, Array]) -> Array:

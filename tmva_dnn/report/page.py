@@ -20,7 +20,7 @@ img { display: block; width: 100%; margin: 8px auto 0 } pre { overflow-x: auto; 
 """
 
 _CAPTIONS = {
-    "roc": ("ROC curve", "Weighted; one class against all the others."),
+    "roc": ("ROC curve", "With event weights; each class against the rest."),
     "scores": ("Scores and overtraining", "Points that stray from their area are a sign of overtraining."),
     "loss": ("Loss", "The weighted mean over the events of each epoch."),
     "rejection": ("Background rejection", "The ROC curve, where little background passes."),

@@ -24,7 +24,8 @@ def loss(history: History) -> Any:
     if history.best_epoch is not None:
         axes.axvline(history.best_epoch + 1, color="grey", linestyle=":", label="best epoch")
     axes.xaxis.get_major_locator().set_params(integer=True)
-    axes.set(xlabel="epoch", ylabel="loss")
+    losses = [*history.loss, *history.validation_loss]
+    axes.set(xlabel="epoch", ylabel="loss", yscale="log" if 0 < 20 * min(losses) < max(losses) else "linear")
     _legend(axes)
     return figure
 
@@ -107,7 +108,7 @@ def residuals(test: Outcome, train: Outcome | None, targets: Sequence[str]) -> A
 
 def inputs(test: Outcome, names: Sequence[str], values: Array, classes: Sequence[str]) -> Any:
     """`values` is [variables, events]."""
-    figure, panels = _panels(len(names), columns=4, size=(2.5, 1.9))
+    figure, panels = _panels(len(names), columns=4, size=(2.5, 1.9 if len(names) > 4 else 3.5))
     for axes, name, column in zip(panels, names, values, strict=True):
         edges = _edges(column)
         for label, colour, rows in _groups(test, classes):
@@ -120,7 +121,8 @@ def inputs(test: Outcome, names: Sequence[str], values: Array, classes: Sequence
 
 def correlations(test: Outcome, names: Sequence[str], values: Array, classes: Sequence[str]) -> Any:
     groups = _groups(test, classes)[:6]
-    figure, panels = _panels(len(groups), columns=2, size=(4.8, 3.9))
+    columns = 4 if len(groups) > 2 and len(names) <= 5 else 2
+    figure, panels = _panels(len(groups), columns, (9.6 / columns, 3.9 if columns == 2 else 2.8))
     for axes, (label, _, rows) in zip(panels, groups, strict=True):
         own, weights = values[:, rows], test.weights[rows]
         centred = own - np.average(own, axis=1, weights=weights)[:, None]

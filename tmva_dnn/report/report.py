@@ -33,10 +33,11 @@ class Report:
         *,
         title: str = "Training report",
         seed: int = 0,
+        memory: int | str | None = None,
     ) -> None:
         self._model, self._history, self._title, self._seed = model, history, title, whole("seed", seed, 0)
-        self._test = Outcome.of(model, test, model.task if isinstance(model, Network) else None)
-        self._train = None if train is None else Outcome.of(model, train, self._test.task)
+        self._test = Outcome.of(model, test, model.task if isinstance(model, Network) else None, memory)
+        self._train = None if train is None else Outcome.of(model, train, self._test.task, memory)
         self._features = list(features(self._test, model.labels))
         numbers, labels = self._test.classes, model.labels
         unnamed = ["background", "signal"] if self._test.task == "binary" else [f"class {k}" for k in numbers]

@@ -97,20 +97,25 @@ class Sample:
 def _from_table(
     blueprint: Blueprint, outputs: tuple[int, ...], table: Any, y: Any, weights: Any, lengths: Any, labels: Labels
 ) -> tuple[Any, Any, Any, Any, Labels]:
-    from ..data.matching import for_training
+    from ..data.matching import TrainingEvents
 
-    events = for_training(table, labels, blueprint.inputs)
+    events = TrainingEvents(table, labels, blueprint.inputs).read(blueprint.dtype)
     if y is not None and events.y is not None:
         raise DataError("y must be left out, as the dataset has its own")
     if weights is not None and (events.y is not None or (events.weights != 1).any()):
         raise DataError("sample_weight must be left out; give the dataset a weight expression")
     if lengths is not None and events.lengths is not None:
         raise DataError("lengths must be left out, as the dataset has its own")
-    classes = len(events.labels.classes) if events.y is not None and blueprint.task != "regression" else 0
-    if classes not in (0, 2 if blueprint.task == "binary" else outputs[-1]):
-        raise DataError(f"the dataset has {classes} classes, which needs task='multiclass' and {classes} outputs")
+    if events.y is not None:
+        check_classes(blueprint, outputs, events.labels)
     y, weights = events.y if y is None else y, events.weights if weights is None else weights
     return events.x, y, weights, events.lengths if lengths is None else lengths, events.labels
+
+
+def check_classes(blueprint: Blueprint, outputs: tuple[int, ...], labels: Labels) -> None:
+    classes = len(labels.classes) if blueprint.task != "regression" else 0
+    if classes not in (0, 2 if blueprint.task == "binary" else outputs[-1]):
+        raise DataError(f"the dataset has {classes} classes, which needs task='multiclass' and {classes} outputs")
 
 
 def _on_host(name: str, given: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Reading events: files, tables, expressions, streaming and Dask."""

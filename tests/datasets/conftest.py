@@ -1,0 +1,4 @@
+import pytest
+
+pytest.importorskip("uproot")
+pytest.importorskip("lark")
