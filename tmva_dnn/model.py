@@ -9,7 +9,7 @@ import numpy as np
 from .backends.explanation import Explanation
 from .backends.options import Options
 from .backends.registry import Placement
-from .errors import ArchitectureError, DataError, whole
+from .errors import ArchitectureError, DataError, OptionError, whole
 from .graph import Graph
 from .inputs import by_name, has_names, lengths_name, named_lengths
 from .labels import Labels
@@ -127,7 +127,7 @@ class Model:
         architecture, options = state["_placement"]
         try:
             self._place(architecture, options)
-        except ArchitectureError:
+        except (ArchitectureError, OptionError):
             self._place("auto", Options(threads=options.threads))
 
     def _place(self, architecture: str, options: Options) -> None:

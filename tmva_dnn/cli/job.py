@@ -1,5 +1,6 @@
 """A training job: the settings of `train`, from its options and its TOML file, made into a dataset and a network."""
 
+import dataclasses
 import glob
 import inspect
 import os
@@ -78,7 +79,7 @@ def network(job: Job, events: Dataset) -> Network:
         ]
     )
     columns = () if labels.collections else labels.variables
-    return Network.from_tmva_options(
+    made = Network.from_tmva_options(
         options,
         shape,
         task,
@@ -89,6 +90,8 @@ def network(job: Job, events: Dataset) -> Network:
         seed=job.get("seed", None if "options" in job else 0),
         threads=job.get("threads"),
     )
+    made.labels = dataclasses.replace(made.labels, classes=())  # so that fit learns them, and misses an empty one
+    return made
 
 
 def fit_settings(job: Job) -> dict[str, Any]:
