@@ -71,9 +71,9 @@ def check(case, architecture, folder):
             np.testing.assert_allclose(output, expected, case.rtol, case.atol, strict=True)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in sorted(OPERATORS) if not kind.startswith("Random")])
+@pytest.mark.parametrize("kind", [kind for kind in sorted(OPERATORS) if not re.match("Random|ConstantFill", kind)])
 def test_operator(kind, architecture, tmp_path):
-    """ONNX has no cases for the random operators."""
+    """ONNX has no cases for the random operators, or for the withdrawn ConstantFill."""
     assert cases()[kind]
     for case in cases()[kind]:
         try:

@@ -113,10 +113,6 @@ class Packed(Padded):
 
 
 class LastRealStep(Padded):
-    """torch.export cannot leave the steps of this one open."""
-
-    open_axes = (("x", ("batch",)), ("lengths", ("batch",)))
-
     def __init__(self):
         super().__init__()
         self.rnn = nn.GRU(FEATURES, 7, batch_first=True)
@@ -158,6 +154,8 @@ def export(model, path, *, dynamo, open_sizes=True, batch=3, **options):
     """Export a model that has seen a batch of events with 5 steps."""
     inputs = model.inputs(batch, 5)
     axes = {name: dict(enumerate(sizes)) for name, sizes in model.open_axes}
+    if dynamo and isinstance(model, LastRealStep):
+        del axes["x"][1]  # torch.export cannot leave its steps open.
     if open_sizes:
         options["dynamic_shapes" if dynamo else "dynamic_axes"] = axes
     with warnings.catch_warnings():

@@ -55,6 +55,11 @@ def expect(name: str, given: Tensor | None, wanted: Tensor) -> None:
         raise ShapeError(f"{name} must be {wanted}, not {given}")
 
 
+def expect_floats(given: Tensor) -> None:
+    if given.dtype not in FLOATS:
+        raise ShapeError(f"it takes floating-point numbers, not {given}")
+
+
 def expect_rank(name: str, given: Tensor, rank: int, axes: str) -> None:
     if given.rank != rank:
         raise ShapeError(f"{name} must have the axes [{axes}], not {given}")

@@ -20,6 +20,8 @@ Operand = View | float
 
 
 class Builder(Folder):
+    single_event = False
+
     def view(self, name: str) -> View:
         return View.of(name, self.graph.types[name])
 
@@ -72,9 +74,14 @@ class Builder(Folder):
         return View(x.name, x.dtype, tuple(x.shape[axis] for axis in order), factors)
 
     def layout(self, operands: Sequence[View], whole: Collection[int] = (), last: int = 0) -> Layout:
-        """The layout of the operand that would cost most to copy."""
+        """The layout of the operand that would cost most to copy.
+
+        In a model for one event, an axis of size 1 comes first, as it most likely stands for the batch.
+        """
         leader = max(operands, key=lambda x: (has_events(x.shape), x.rank - x.shape.count(1)))
-        return Layout.of(self._grouped(leader)[1], whole, last)
+        layout = Layout.of(self._grouped(leader)[1], whole, last)
+        ones = [axis for axis in range(leader.rank - last) if leader.shape[axis] == 1 and axis not in whole]
+        return layout.leading(ones[0]) if ones and self.single_event else layout
 
     def enter(self, layout: Layout, x: View) -> str:
         shape, order = layout.cut(x.shape)

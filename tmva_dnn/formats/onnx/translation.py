@@ -61,6 +61,7 @@ def translate(model: onnx.ModelProto, opset: int, inputs: Mapping[str, Tensor], 
         builder.graph.input(name, tensor.shape, tensor.dtype)
     for name in inputs:
         scope[name] = builder.view(builder.stored(name, settled[name]) if name in settled else name)
+    builder.single_event = {tensor.shape[:1] for tensor in inputs.values()} == {(1,)}
     builder.size_names.update(_declared_size_names(model.graph))
     with np.errstate(all="ignore"):
         results = walker.walk(model.graph, scope)

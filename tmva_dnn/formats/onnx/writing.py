@@ -65,7 +65,7 @@ def _written(draft: Draft, node: Node, inputs: list[Value | None]) -> list[str]:
     """An op is looked up by its very class, so that a variant of one is never written as the original."""
     where = f"{node.name} ({type(node.op).__name__})"
     if type(node.op) not in EXPORTS:
-        raise UnsupportedError(f"ONNX has no operator for {where}; export the model that it was made from")
+        raise UnsupportedError(f"{where} has no ONNX form; of an int8 model, export the float32 original")
     draft.label = node.name
     try:
         results = EXPORTS[type(node.op)](draft, node.op, *inputs)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import OptionError, ShapeError, one_of, within
+from ...errors import OptionError, one_of, within
 from ...records import Array
-from ..tensor import FLOATS, Tensor, expect_axis
+from ..tensor import Tensor, expect_axis, expect_floats
 from .base import Call, Op
 from .functions import FUNCTIONS
 
@@ -50,8 +50,7 @@ class Activation(Op):
         return FUNCTIONS[self.kind].slope(y if self.from_output else x, *self.constants)
 
     def infer(self, x: Tensor) -> Tensor:
-        if x.dtype not in FLOATS:
-            raise ShapeError(f"{self.kind} takes floating-point numbers, not {x}")
+        expect_floats(x)
         return x
 
     def forward(self, call: Call, x: Array) -> Any:
@@ -79,6 +78,7 @@ class Softmax(Op):
     axis: int
 
     def infer(self, x: Tensor) -> Tensor:
+        expect_floats(x)
         expect_axis(self.axis, x)
         return x
 

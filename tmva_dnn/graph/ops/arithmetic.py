@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import ShapeError, one_of
 from ...records import Array
-from ..tensor import Tensor, broadcast, expect_axis
+from ..tensor import Tensor, broadcast, expect_axis, expect_floats
 from .base import Arrays, Call, Op
 
 
@@ -44,7 +44,9 @@ class Binary(Op):
         self._set(kind=one_of("operation", self.kind, BINARY))
 
     def infer(self, a: Tensor, b: Tensor) -> Tensor:
-        if a.dtype != b.dtype:
+        if self.kind == "pow":
+            expect_floats(a)
+        if a.dtype != b.dtype or (a.dtype == "bool" and self.kind not in ("max", "min")):
             raise ShapeError(f"cannot combine {a} with {b}")
         return a.shaped(*broadcast(a.shape, b.shape))
 
@@ -84,6 +86,8 @@ class Reduce(Op):
         if self.kind in ("max", "min"):
             least, most = (-np.inf, np.inf) if x.dtype.kind == "f" else _limits(x.dtype)
             return REDUCTIONS[self.kind](x, self.axes, keepdims=True, initial=least if self.kind == "max" else most)
+        if self.kind == "mean" and not x.size:
+            return x.sum(self.axes, keepdims=True) * np.nan  # NumPy's own mean would warn.
         return REDUCTIONS[self.kind](x, self.axes, keepdims=True)
 
     def backward(self, call: Call, x: Array) -> Any:

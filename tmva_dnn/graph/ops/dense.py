@@ -6,7 +6,7 @@ from typing import Any
 from ...errors import ShapeError
 from ...records import Array
 from ..sizes import Dim, known
-from ..tensor import Tensor, expect, expect_rank
+from ..tensor import Tensor, expect, expect_floats, expect_rank
 from .activation import Activation
 from .base import Arrays, Call, Op, Operands
 
@@ -23,6 +23,7 @@ class Affine(Op):
     activation: Activation = field(default_factory=Activation, kw_only=True)
 
     def check_ending(self, x: Tensor, outputs: Dim, *vectors: Tensor | None) -> None:
+        expect_floats(x)
         for name, vector in zip(("bias", "scale", "shift"), vectors, strict=False):
             expect(name, vector, x.shaped(outputs))
 

@@ -59,7 +59,7 @@ class Gather(AlongAxis):
     """
 
     def infer(self, x: Tensor, indices: Tensor) -> Tensor:
-        _check_indices(x, indices)
+        _check_indices(x, indices, self.axis)
         return x.shaped(*broadcast(self.resized(x, 1).shape, indices.shape))
 
     def forward(self, call: Call, x: Array, indices: Array) -> Any:
@@ -80,8 +80,7 @@ class Scatter(AlongAxis):
         self._set(kind=one_of("reduction", self.kind, ("set", "add", "mul", "max", "min")))
 
     def infer(self, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        _check_indices(x, indices)
-        expect_axis(self.axis, x)
+        _check_indices(x, indices, self.axis)
         expect("updates", updates, self.resized(x, indices.shape[self.axis]))
         expect("indices", indices, Tensor(updates.shape, "int64"))
         return x
@@ -150,6 +149,9 @@ class InRange(Op):
         return x
 
 
-def _check_indices(x: Tensor, indices: Tensor) -> None:
+def _check_indices(x: Tensor, indices: Tensor, axis: int) -> None:
+    expect_axis(axis, x)
+    if x.shape[axis] == 0 and 0 not in indices.shape:
+        raise ShapeError(f"axis {axis} of {x} has no element for an index to name")
     if indices.dtype != "int64" or indices.rank != x.rank:
         raise ShapeError(f"the indices into {x} must be int64 with as many axes, not {indices}")

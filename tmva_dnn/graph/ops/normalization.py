@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import ShapeError
 from ...records import Array
-from ..tensor import Tensor, expect, expect_axis
+from ..tensor import Tensor, expect, expect_axis, expect_floats
 from .base import Arrays, Call, Op
 from .sequence import check_sequence, real_steps
 
@@ -30,6 +30,7 @@ class BatchNorm(Op):
     def infer(
         self, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, lengths: Tensor | None = None
     ) -> Tensor:
+        expect_floats(x)
         expect_axis(self.axis, x)
         for name, vector in (("gamma", gamma), ("beta", beta), ("mean", mean), ("variance", variance)):
             expect(name, vector, x.shaped(x.shape[self.axis]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import ShapeError, one_of
 from ...records import Array
-from ..tensor import Tensor
+from ..tensor import Tensor, expect_floats
 from ..windows import Window
 from .base import Call, Op, Operands
 from .images import from_last, image_sizes, output_sizes, slid, taps, to_last
@@ -32,6 +32,7 @@ class Pool(Op):
         self._set(kind=one_of("pooling", self.kind, ("max", "average")))
 
     def infer(self, x: Tensor) -> Tensor:
+        expect_floats(x)
         channels, sizes = image_sizes(x, len(self.windows), self.channels_last)
         for window, size in zip(self.windows, sizes, strict=True):
             if isinstance(size, int) and window.misses(size):

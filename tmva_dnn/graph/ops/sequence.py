@@ -7,11 +7,12 @@ import numpy as np
 
 from ...errors import one_of
 from ...records import Array
-from ..tensor import Tensor, expect, expect_rank
+from ..tensor import Tensor, expect, expect_floats, expect_rank
 from .base import Call, Op
 
 
 def check_sequence(x: Tensor, lengths: Tensor | None) -> None:
+    expect_floats(x)
     expect_rank("x", x, 3, "events, steps, features")
     expect("lengths", lengths, Tensor(x.shape[:1], "int32"))
 

@@ -65,8 +65,8 @@ def pool(d: Draft, op: ops.Pool, x: Value) -> str:
     overhangs = any(new.after > old.after for new, old in zip(windows, op.windows, strict=True))
     apart, name = too_wide or (op.kind == "average" and op.count_padding and overhangs), x.name
     if apart:
-        pads, filling = _window_attributes(windows)["pads"], -np.inf if op.kind == "max" else 0
-        name = d.add("Pad", x, integers(*pads), np.array(filling, x.dtype), integers(*range(2, x.tensor.rank)))
+        pads = _window_attributes([Window(1), Window(1), *windows])["pads"]
+        name = d.add("Pad", x, integers(*pads), np.array(-np.inf if op.kind == "max" else 0, x.dtype))
         windows = [replace(window, before=0, after=0) for window in windows]
     attributes = _window_attributes(windows)
     if op.kind == "max":

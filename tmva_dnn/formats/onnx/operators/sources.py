@@ -46,6 +46,14 @@ def constant_of_shape(b: Builder, node: Node, shape: View) -> View:
     return b.filled(value.item(), tuple(node.sizes("shape", shape)), value.dtype.name)
 
 
+@operator("ConstantFill")
+def constant_fill(b: Builder, node: Node, given: View | None = None) -> View:
+    """An operator that ONNX has withdrawn. PyTorch writes it for the initial states in operator sets 7 and 8."""
+    node.only("input_as_shape", int(given is not None))
+    shape = (*node.sizes("shape", given), *node.integers("extra_shape", []))
+    return b.filled(node.number("value", 0), shape, files.element_type(node.integer("dtype", 1)))
+
+
 def _diagonals(b: Builder, shape: Shape) -> View:
     """For each element of a matrix, its column less its row."""
     rows, columns = (b.add(ops.Range(size)) for size in shape)
