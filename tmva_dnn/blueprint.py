@@ -34,6 +34,8 @@ class Blueprint(Record):
     def __post_init__(self) -> None:
         named = self.inputs if isinstance(self.inputs, Mapping) else {"x": self.inputs}
         inputs = {name: event_shape(shape) for name, shape in named.items()}
+        if not inputs or not all(isinstance(name, str) and name for name in inputs):
+            raise OptionError(f"input_shape must be a shape, or a dict of shapes by name, not {self.inputs!r}")
         chains: Any = self.transforms or {}
         if not isinstance(chains, Mapping):
             if len(inputs) > 1:
@@ -47,9 +49,9 @@ class Blueprint(Record):
             target_transforms=_chain(self.target_transforms),
         )
         self._set(loss=ops.Loss(self.loss or _LOSSES[self.task]).kind, seed=whole("seed", self.seed, 0))
-        self._set(
-            dtype=one_of("dtype", self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name, FLOATS)
-        )
+        self._set(dtype=one_of("dtype", _dtype_name(self.dtype), FLOATS))
+        if self.task == "regression" and self.loss != "squared_error":
+            raise OptionError(f"the loss {self.loss} is for classifiers, not for regression")
         if len(inputs) != 1 and not (self.layers and isinstance(self.layers[0], Join)):
             raise OptionError("a network with several inputs must start with a Join layer")
         if self.target_transforms and self.task != "regression":
@@ -127,8 +129,16 @@ class Blueprint(Record):
 
 
 def event_shape(shape: Any) -> tuple[int, ...]:
+    shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
     sizes = shape if isinstance(shape, Sequence) and shape else (shape,)
     return tuple(whole("each size in input_shape", size) for size in sizes)
+
+
+def _dtype_name(given: Any) -> Any:
+    try:
+        return given if isinstance(given, str | None) else np.dtype(given).name
+    except (TypeError, ValueError):
+        return given
 
 
 def _chain(given: Any) -> tuple[Transform, ...]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from .graph import Graph
 from .inputs import converted, is_dataset, lengths_name, named_lengths, numbers
 from .labels import Labels
 from .layers import Dense, Layer, Reshape
+from .layers.base import flag
 from .model import Model
 from .records import Array
 from .runner import Runner
@@ -52,6 +54,13 @@ class Network(Model):
     ) -> None:
         arguments: Any = (layers, input_shape, task, transforms, target_transforms, loss, dtype, seed)
         self._start(Blueprint(*arguments), {}, architecture, Options().changed(threads=threads, **options))
+        last = self._reports[-1] if self._reports else None
+        if last and self.task == "binary" and _activation(last.layer) == "sigmoid":
+            warnings.warn(
+                f"task='binary' adds a sigmoid to that of {last.name}, and with the sigmoid twice all scores lie "
+                "between 0.5 and 0.73; leave the last layer without an activation",
+                stacklevel=2,
+            )
 
     def _start(self, blueprint: Blueprint, weights: dict[str, Array], architecture: str, options: Options) -> None:
         self.blueprint, self._weights = blueprint, weights
@@ -122,7 +131,7 @@ class Network(Model):
         shuffle: bool = True,
         callbacks: Sequence[Callable[[Epoch], Any]] = (),
         checkpoint: str | os.PathLike[str] | None = None,
-        checkpoint_seconds: float = 60.0,
+        checkpoint_seconds: float | None = None,
         comm: Any = None,
         memory: int | str | None = None,
     ) -> History:
@@ -138,8 +147,12 @@ class Network(Model):
                     validation = (self._flattened(validation[0]), *validation[1:])
                 given = {"epochs": epochs, "batch_size": batch_size, "patience": patience}
                 strategy = self.strategy.overridden(validation, optimizer=optimizer or "auto", **given)
+                if checkpoint is None and checkpoint_seconds is not None:
+                    raise OptionError("checkpoint_seconds goes with checkpoint, the path of a file")
                 file = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_seconds, team)
-                settings = Settings(strategy, progress, shuffle, callbacks, file, team)
+                settings = Settings(
+                    strategy, flag("progress", progress), flag("shuffle", shuffle), callbacks, file, team
+                )
                 width = _outputs_of(x, y, self.task) if strategy.open_outputs and not self.steps_taken else 0
             self._settle_outputs(max(team.gather(width)))
             return start.fit(self, (self._flattened(x), y, sample_weight, lengths), settings, memory)
@@ -187,10 +200,7 @@ class Network(Model):
                 (name, " ".join(["input", *(type(t).__name__ for t in self.blueprint.transforms[name])]), shape, 0)
             )
         for name, layer, shape in self._reports:
-            activation = getattr(layer, "activation", None) or getattr(layer, "function", None)
-            kind = type(layer).__name__ + (
-                f" {activation.kind}" if activation and activation.kind != "identity" else ""
-            )
+            kind = f"{type(layer).__name__} {_activation(layer)}".strip()
             rows.append(
                 (name, kind, shape, sum(w.size for key, w in self._weights.items() if key.rpartition(".")[0] == name))
             )
@@ -251,6 +261,12 @@ class Network(Model):
 
     def _padded(self, inputs: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(name for name in self._takes_lengths() if lengths_name(name) in inputs)
+
+
+def _activation(layer: Layer) -> str:
+    """The name of a layer's activation, or nothing."""
+    activation = getattr(layer, "activation", None) or getattr(layer, "function", None)
+    return activation.kind if activation and activation.kind != "identity" else ""
 
 
 def _outputs_of(x: Any, y: Any, task: str) -> int:

@@ -1,8 +1,9 @@
 """What a layer is, and what it is given to add its ops to a graph."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -41,20 +42,23 @@ class Builder:
         self.name = ""
         self.inputs: dict[str, Flow] = {}
         self.reports: list[LayerReport] = []
+        self._names: set[str] = set()
+        self._counts: Counter[type] = Counter()
 
     def stack(self, layers: Sequence["Layer"], flow: Flow) -> Flow:
         """Build layers one after another, each under a name of its own."""
         outer = self.name
         for layer in layers:
-            count = sum(type(report.layer) is type(layer) for report in self.reports)
-            self.name = name = layer.name or f"{type(layer).__name__.lower()}_{count + 1}"
+            self._counts[type(layer)] += 1
+            self.name = name = layer.name or f"{type(layer).__name__.lower()}_{self._counts[type(layer)]}"
+            if name in self._names:
+                raise OptionError(f"two layers are named {name!r}")
+            self._names.add(name)
             try:
                 flow = layer.build(self, flow)
             except ShapeError as error:
                 named = str(error).startswith(name)
                 raise ShapeError(str(error) if named else f"{name}: {error}") from None
-            if any(report.name == name for report in self.reports):
-                raise OptionError(f"two layers are named {name!r}")
             self.reports.append(LayerReport(name, layer, self.shape(flow)))
         self.name = outer
         return flow
@@ -108,11 +112,25 @@ class Layer(Record):
     family: ClassVar[str] = "layer"
     name: str | None = field(default=None, kw_only=True, repr=False)
 
+    def __post_init__(self) -> None:
+        if self.name is not None and not (isinstance(self.name, str) and self.name):
+            raise OptionError(f"name must be a word, not {self.name!r}")
+        self._set(**{f.name: flag(f.name, getattr(self, f.name)) for f in fields(self) if f.type is bool})
+
     def build(self, builder: Builder, flow: Flow) -> Flow:
         raise NotImplementedError
 
 
+def flag(what: str, value: object) -> bool:
+    """Refuses text such as "no", which would count as true."""
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise OptionError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def as_activation(given: object) -> ops.Activation:
+    if isinstance(given, str) and given.lower() == "softmax":
+        raise OptionError("leave the last layer without an activation: task='multiclass' adds the softmax")
     if isinstance(given, ops.Activation):
         return given
     if isinstance(given, Layer) and isinstance(function := getattr(given, "function", None), ops.Activation):

@@ -21,6 +21,7 @@ class Dense(Layer):
     initializer: str = field(default="glorot_uniform", kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(units=whole("units", self.units), activation=as_activation(self.activation))
         self._set(initializer=one_of("initializer", self.initializer, INITIALIZERS))
 
@@ -41,6 +42,7 @@ class Activation(Layer):
     beta: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(kind=self.function.kind)
 
     @property
@@ -68,6 +70,7 @@ class BatchNorm(Layer):
     epsilon: float = 1e-5
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(epsilon=within("epsilon", self.epsilon, above=True))
         self._set(momentum=1.0 if self.momentum == 1 else within("momentum", self.momentum, 0, 1))
 
@@ -92,6 +95,7 @@ class Dropout(Layer):
     rate: float
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(rate=within("rate", self.rate, 0, 1))
 
     def build(self, builder: Builder, flow: Flow) -> Flow:
@@ -106,6 +110,7 @@ class Reshape(Layer):
     shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.shape, Sequence) or not self.shape or self.shape.count(-1) > 1:
             raise OptionError(f"shape must be a tuple of sizes, at most one of them -1, not {self.shape!r}")
         self._set(shape=tuple(-1 if size == -1 else whole("a size in shape", size) for size in self.shape))
@@ -131,6 +136,7 @@ class Join(Layer):
     branches: Mapping[str, Sequence[Layer]]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.branches, Mapping):
             raise OptionError("Join takes a dict from input names to lists of layers")
         self._set(branches={name: as_layers(layers) for name, layers in self.branches.items()})

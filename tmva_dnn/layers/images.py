@@ -50,6 +50,7 @@ class _Conv(Layer):
     initializer: str = field(default="glorot_uniform", kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(filters=whole("filters", self.filters), groups=whole("groups", self.groups))
         self._set(
             activation=as_activation(self.activation), initializer=one_of("initializer", self.initializer, INITIALIZERS)
@@ -88,6 +89,7 @@ class _Pool(Layer):
     ceil_mode: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._windows([1] * self.axes)
 
     def op(self, sizes: Sequence[int]) -> ops.Pool:
@@ -141,6 +143,7 @@ class GlobalPool(Layer):
     kind: str = "average"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(kind=ops.Pool(self.kind, ()).kind)
 
     def build(self, builder: Builder, flow: Flow) -> Flow:

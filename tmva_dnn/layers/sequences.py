@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import one_of, whole
+from ..errors import OptionError, one_of, whole
 from ..graph import ops
 from .base import Builder, Flow, Layer, as_activation
 from .initializers import INITIALIZERS
@@ -24,6 +24,7 @@ class RecurrentLayer(Layer):
     initializer: str = field(default="glorot_uniform", kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(units=whole("units", self.units), initializer=one_of("initializer", self.initializer, INITIALIZERS))
         given = self.activations if isinstance(self.activations, tuple | list) else (self.activations,)
         self._set(activations=tuple(map(as_activation, given)))
@@ -55,7 +56,7 @@ class RecurrentLayer(Layer):
 
     def _op(self, cell: str, **options: Any) -> ops.Recurrent:
         shared = {"activations": self.activations, "clip": self.clip, **options}
-        return ops.Recurrent(cell, self.units, self.layers, self.direction, bool(self.return_sequences), **shared)
+        return ops.Recurrent(cell, self.units, self.layers, self.direction, self.return_sequences, **shared)
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class RNN(RecurrentLayer):
 
     def __post_init__(self) -> None:
         self._set(activation=as_activation(self.activation))
+        if self.activations and self.activation.kind != "tanh":
+            raise OptionError("give activation or activations, not both")
         super().__post_init__()
 
     def op(self) -> ops.Recurrent:
@@ -100,6 +103,7 @@ class SequencePool(Layer):
     kind: str = "sum"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(kind=ops.SequencePool(self.kind).kind)
 
     def build(self, builder: Builder, flow: Flow) -> Flow:

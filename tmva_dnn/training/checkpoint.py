@@ -13,6 +13,8 @@ from ..errors import FormatError, OptionError, within
 from ..formats import npz
 from .team import Team
 
+_SECONDS = 60.0
+
 
 @dataclass
 class Position:
@@ -36,12 +38,13 @@ class Position:
 class Checkpoint:
     """The file of one fit, which rank 0 alone reads and writes. `signal` is one that has come and awaits an answer."""
 
-    def __init__(self, path: str | os.PathLike[str], seconds: float, team: Team) -> None:
+    def __init__(self, path: str | os.PathLike[str], seconds: float | None, team: Team) -> None:
         if not isinstance(path, str | os.PathLike):
             raise OptionError(f"checkpoint must be the path of a file, not {path!r}")
         if os.path.splitext(path)[1].lower() in (".xml", ".onnx"):
             raise OptionError(f"a checkpoint is a .npz file, so it cannot be named {os.fspath(path)}")
-        self.path, self.seconds, self.team = os.path.abspath(path), within("checkpoint_seconds", seconds), team
+        self.path, self.team = os.path.abspath(path), team
+        self.seconds = _SECONDS if seconds is None else within("checkpoint_seconds", seconds)
         self.signal = 0
         self._written = time.monotonic()
         self._handlers: dict[int, Any] = {}

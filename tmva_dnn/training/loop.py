@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import numpy as np
 
 from ..errors import DivergenceError, FormatError, OptionError
-from ..records import Array
+from ..records import Array, check_fields
 from .checkpoint import Checkpoint, Position
 from .feed import Cursor, Feed
 from .history import Epoch, History
@@ -88,17 +88,18 @@ class Fit:
 
     def _train(self) -> None:
         """Run the rest of a phase."""
-        at = self.at
+        at, before = self.at, self.network._weights
         try:
             self._save()
             while at.epoch < self.phase.epochs and not (at.stale or at.halted):
                 self._epoch()
             self._save()
         except DivergenceError:
-            self._commit(self.initial if self.best is None else self.best)
+            if self.best is not None or self.network._weights is not before:
+                self._commit(self.initial if self.best is None else self.best)
             raise
         except BaseException:
-            if self.team.size == 1:
+            if self.team.size == 1 and self.trainer.steps:
                 self._commit(self._result(self.trainer.read()))
             raise
         finally:
@@ -174,12 +175,12 @@ class Fit:
 
     def _finite(self, value: float, what: str = "loss") -> float:
         if not math.isfinite(value):
-            kept = "it had before this fit" if self.best is None else "of its best epoch"
+            kept = "its earlier weights" if self.best is None else "the weights of its best epoch"
             raise self.team.shared(
                 DivergenceError(
                     f"training diverged in epoch {len(self.history) + 1}: the {what} is not finite, starting at the "
                     f"layer {self.stepper.culprit()}. Lower the learning rate, set clip_norm, or transform the inputs "
-                    f"and targets. The network keeps the weights {kept}."
+                    f"and targets. The network keeps {kept}."
                 )
             )
         return value
@@ -224,17 +225,22 @@ class Fit:
     def _resume(self, saved: Any) -> None:
         assert self.checkpoint
         try:
-            self.at, self.best = Position(**saved["position"]), saved["best"]
+            self.at = at = Position(**saved["position"])
             self.history = History(**{k: list(v) if isinstance(v, tuple) else v for k, v in saved["history"].items()})
+            check_fields("its position", saved["position"], get_type_hints(Position))
+            check_fields("its history", saved["history"], get_type_hints(History))
             self._begin()
             state, trained = self.trainer.state(), self.trainer.parameters.trained
             for own, stored in zip(state, saved["state"], strict=True):
                 own[...] = stored.reshape(own.shape)
             state[0][trained:] = saved["statistics"][self.team.rank]
-            self.trainer.restore(
-                state, self.at.epoch * self.stepper.steps + range(self.stepper.steps + 1)[self.at.step]
-            )
-        except (AttributeError, LookupError, TypeError) as error:
+            if saved["best"] is not None:
+                self.best = saved["best"].reshape(state[0].shape)
+            judged = self.history.best_epoch in (None, *range(len(self.history.validation_loss)))
+            if not judged or min(at.phase, at.epoch, at.step, at.first_step) < 0 or at.step > self.stepper.steps:
+                raise ValueError("a count is out of range")
+            self.trainer.restore(state, at.epoch * self.stepper.steps + at.step)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise FormatError(f"the checkpoint {self.checkpoint.path} is damaged ({error!r})") from error
 
     def _progress(self) -> Any:

@@ -38,10 +38,18 @@ class Optimizer(Record):
 
     def rates(self, epochs: Array) -> Array:
         """The rate of each step, from the epochs done before it."""
-        factors = np.broadcast_to(np.asarray(self.schedule(epochs) if self.schedule else 1, np.float64), epochs.shape)
+        factors = np.broadcast_to(np.asarray(self._factors(epochs), np.float64), epochs.shape)
         if not np.all(np.isfinite(factors) & (factors >= 0)):
             raise OptionError("the schedule must give finite factors that are not negative")
         return self.learning_rate * factors
+
+    def _factors(self, epochs: Array) -> Any:
+        if self.schedule is None:
+            return 1
+        try:
+            return self.schedule(epochs)
+        except (TypeError, ValueError):  # written for single numbers, with `if` or the math module
+            return list(map(self.schedule, epochs.tolist()))
 
     def _update(self, rule: str, **names: str) -> Update:
         """`names` maps the fields of Update to this optimiser's own."""

@@ -118,7 +118,9 @@ class Decorrelate(Linear):
         scale = reciprocal(np.sqrt(np.diag(summary.spread)))
         values, vectors = np.linalg.eigh(summary.spread * scale * scale[:, None])
         root = np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 1))
-        return {"offset": summary.mean, "factor": scale[:, None] * ((vectors / root) @ vectors.T)}
+        varies = np.diag(summary.spread) > 0  # rounding must not leak into a constant column
+        whitening = np.where(np.outer(varies, varies), (vectors / root) @ vectors.T, np.eye(len(scale)))
+        return {"offset": summary.mean, "factor": scale[:, None] * whitening}
 
 
 class PCA(Linear):
