@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -199,12 +200,12 @@ class Network(Model):
             rows.append(
                 (name, " ".join(["input", *(type(t).__name__ for t in self.blueprint.transforms[name])]), shape, 0)
             )
+        sizes: Counter[str] = Counter()
+        for key, values in self._weights.items():
+            sizes[key.rpartition(".")[0]] += values.size
         for name, layer, shape in self._reports:
-            kind = f"{type(layer).__name__} {_activation(layer)}".strip()
-            rows.append(
-                (name, kind, shape, sum(w.size for key, w in self._weights.items() if key.rpartition(".")[0] == name))
-            )
-        total = sum(values.size for values in self._weights.values())
+            rows.append((name, f"{type(layer).__name__} {_activation(layer)}".strip(), shape, sizes[name]))
+        total = sizes.total()
         return Text(f"{table(rows)}\n{self.task}, {self.blueprint.dtype}, {total:,} weights, on {self.architecture}")
 
     def __repr__(self) -> str:
@@ -226,8 +227,6 @@ class Network(Model):
     def _restored(cls, stored: Mapping[str, Any], architecture: str, **options: Any) -> "Network":
         self, weights = cls.__new__(cls), dict(stored["weights"])
         self._start(stored["blueprint"], weights, architecture, Options().changed(**options))
-        for name in weights.keys() - stored["weights"].keys():
-            raise KeyError(name)
         self.labels, self.steps_taken, self._trained_padded = stored["labels"], stored["steps_taken"], stored["padded"]
         self.strategy = stored.get("strategy", self.strategy)
         return self

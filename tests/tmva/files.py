@@ -1,5 +1,6 @@
 """The weight files that TMVA wrote, and the ways in which tests read and change them."""
 
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -33,6 +34,11 @@ def changed(source, target, change):
 def booking(path):
     """The options with which a file was trained."""
     return ":".join(f"{option.get('name')}={option.text}" for option in ElementTree.parse(path).iterfind("Options/*"))
+
+
+def root_python(prefix):
+    """The Python for which ROOT was built: its own, if it comes with one."""
+    return shutil.which("python", path=prefix / "bin") or "python3"
 
 
 def matrix(element):

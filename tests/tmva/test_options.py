@@ -15,6 +15,7 @@ X = np.random.default_rng(0).normal(size=(200, 4))
 Y = X[:, 0] + X[:, 1] > 0
 
 
+@pytest.mark.filterwarnings("ignore:.*sigmoid twice")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_files_options_build_the_network_that_tmva_built(shared, name):
     path, x, expected = reference(shared, name)
@@ -32,15 +33,11 @@ def test_a_files_options_build_the_network_that_tmva_built(shared, name):
 
 
 def test_the_higgs_tutorial_reaches_tmvas_auc(shared):
-    uproot = pytest.importorskip("uproot")
-    with uproot.open(shared / "data" / "Higgs_data.root") as file:
-        trees = [file[name].arrays(tutorials.HIGGS_VARIABLES, library="np") for name in ("bkg_tree", "sig_tree")]
-    x = np.concatenate([np.column_stack(list(tree.values())) for tree in trees])
-    y, train = np.arange(20_000) // 10_000, np.arange(20_000) % 10 < 7
-    net = book(tutorials.HIGGS)
+    events, net = tutorials.higgs_events(shared), book(tutorials.HIGGS)
     assert net.strategy.phases == (Phase(30, 128, td.Adam(1e-3, epsilon=1e-7), 11),)
-    net.fit(x[train], y[train], progress=False)
-    assert pytest.importorskip("sklearn.metrics").roc_auc_score(y[~train], net.predict(x[~train])) > 0.755
+    net.fit(events["x"], events["y"], progress=False)
+    scores = net.predict(events["test_x"])
+    assert pytest.importorskip("sklearn.metrics").roc_auc_score(events["test_y"], scores) > 0.755
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """`to_tmva`, held against the real TMVA::Reader."""
 
 import functools
-import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,7 +10,7 @@ import pytest
 
 import tmva_dnn as td
 
-from .files import NAMES, agrees, reference
+from .files import NAMES, agrees, reference, root_python
 from .networks import CASES, trained
 
 trained = functools.cache(trained)
@@ -29,7 +28,7 @@ def scored_by_root(root_prefix, folder, models):
     for name, (model, x) in models.items():
         model.to_tmva(folder / f"{name}.xml")
         np.save(folder / f"{name}.npy", x)
-    python = shutil.which("python", path=root_prefix / "bin") or "python3"
+    python = root_python(root_prefix)
     script = Path(__file__).with_name("evaluate_with_root.py")
     done = subprocess.run([python, script, *models], cwd=folder, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr

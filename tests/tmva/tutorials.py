@@ -1,5 +1,8 @@
 """Booking strings with the settings of ROOT's tutorials, their slips included."""
 
+import numpy as np
+import pytest
+
 _COMMON = "!H:V:ErrorStrategy=CROSSENTROPY"
 HIGGS = (
     f"{_COMMON}:VarTransform=G:WeightInitialization=XAVIER:InputLayout=1|1|7:BatchLayout=1|128|7"
@@ -28,3 +31,12 @@ RNN_DENSE = (
     ":TrainingStrategy=LearningRate=1e-3,Momentum=0.0,Repetitions=1,ConvergenceSteps=10,BatchSize=256,TestRepetitions=1,"
     "WeightDecay=1e-4,Regularization=None,MaxEpochs=20DropConfig=0.0+0.+0.+0.,Optimizer=ADAM:CPU"
 )
+
+
+def higgs_events(shared):
+    """The tutorial's variables: 7,000 events of each class for training, and 3,000 for testing."""
+    with pytest.importorskip("uproot").open(shared / "data" / "Higgs_data.root") as file:
+        trees = [file[name].arrays(HIGGS_VARIABLES, library="np") for name in ("bkg_tree", "sig_tree")]
+    x = np.concatenate([np.column_stack([tree[name] for name in HIGGS_VARIABLES]) for tree in trees])
+    y, train = np.arange(20_000) // 10_000, np.arange(20_000) % 10 < 7
+    return {"x": x[train], "y": y[train], "test_x": x[~train], "test_y": y[~train]}

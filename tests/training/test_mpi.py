@@ -14,11 +14,15 @@ from tmva_dnn.training.team import dealt
 from ..conftest import CHECKOUT
 
 
-def mpiexec(ranks, folder, *scenes):
-    launcher = shutil.which("mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
-    if not launcher or not importlib.util.find_spec("mpi4py"):
+def launcher():
+    found = shutil.which("mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
+    if not found or not importlib.util.find_spec("mpi4py"):
         pytest.skip("mpiexec or mpi4py is missing")
-    command = [launcher, "-n", str(ranks), sys.executable, "-m", "tests.training.ranks", folder, *scenes]
+    return found
+
+
+def mpiexec(ranks, folder, *scenes):
+    command = [launcher(), "-n", str(ranks), sys.executable, "-m", "tests.training.ranks", folder, *scenes]
     environment = os.environ | {"TMVA_DNN_DEBUG": "0"}
     return subprocess.run(command, cwd=CHECKOUT, env=environment, capture_output=True, text=True, timeout=240)
 

@@ -137,7 +137,7 @@ def test_padding_is_neither_fitted_nor_passed_on(kind):
 @every_kind
 def test_summaries_of_parts_add_up_to_the_whole(kind):
     """The parts are sorted, which is the worst case for the thinning of a distribution."""
-    x = np.random.default_rng(0).lognormal(size=(200_000, 2)) + [0, 1e6]
+    x = np.add(np.random.default_rng(0).lognormal(size=(200_000, 2)), [0, 1e6])
     x[::3, 0] = -999
     parts = np.array_split(x[x[:, 1].argsort()], 20)
     merged = kind().fitted_to(None, *map(kind().summary, parts))

@@ -43,14 +43,15 @@ class Builder:
         self.inputs: dict[str, Flow] = {}
         self.reports: list[LayerReport] = []
         self._names: set[str] = set()
-        self._counts: Counter[type] = Counter()
+        self._counts: Counter[str] = Counter()
 
     def stack(self, layers: Sequence["Layer"], flow: Flow) -> Flow:
         """Build layers one after another, each under a name of its own."""
         outer = self.name
         for layer in layers:
-            self._counts[type(layer)] += 1
-            self.name = name = layer.name or f"{type(layer).__name__.lower()}_{self._counts[type(layer)]}"
+            kind = type(layer).__name__.lower()
+            self._counts[kind] += 1
+            self.name = name = layer.name or f"{kind}_{self._counts[kind]}"
             if name in self._names:
                 raise OptionError(f"two layers are named {name!r}")
             self._names.add(name)
