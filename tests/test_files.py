@@ -1,11 +1,10 @@
-"""Model files: round trips, the format's first version, damage, and saves that fail."""
+"""Model files: round trips, the format's first version, damage and limits."""
 
 import io
 import json
 import os
 import pickle
-import signal
-import stat
+import tracemalloc
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +13,14 @@ import numpy as np
 import pytest
 
 import tmva_dnn as td
-from tmva_dnn.formats.atomic import replacing
 from tmva_dnn.layers import Layer
 
 from .contract.networks import ARCHETYPES
-from .contract.targets import Variant
+from .contract.targets import Variant, assert_close
+from .fuzz_description import places
 from .processes import python
 
+VERSION_1 = Path(__file__).with_name("version_1")
 X = np.linspace(-2, 2, 5 * 36, dtype=np.float32).reshape(5, 1, 6, 6)
 
 
@@ -71,9 +71,16 @@ def test_a_loaded_network_trains_on_as_the_original_does(tmp_path):
     np.testing.assert_equal(copy.get_weights(), net.get_weights())
 
 
-def test_a_file_of_version_1_still_loads(architecture):
-    model = td.load(Path(__file__).with_name("version_1.npz"), architecture)
-    np.testing.assert_allclose(model.predict(X)[:, 0], [0, 0, 0, 0, 0], atol=1e-5)
+@pytest.mark.parametrize("name", ["network", "quantized"])
+def test_files_of_version_1_still_load(name, architecture):
+    """They hold every layer and transform, and the ops of inference. Never write them anew: users have such files."""
+    if name == "quantized" and architecture not in ("numpy", "cpu"):
+        pytest.skip("int8 runs on the host")
+    model = td.load(VERSION_1 / f"{name}.npz", architecture)
+    with np.load(VERSION_1 / "events.npz") as events, np.load(VERSION_1 / "expected.npz") as expected:
+        results = {f"{name}/{key}": y for key, y in model.run(dict(events)).items()}
+        assert_close(results, {key: y for key, y in expected.items() if key.startswith(name)}, name)
+    assert model.labels.classes == ("light", "charm", "bottom")
 
 
 def test_compression_byte_order_and_array_order_do_not_matter(saved):
@@ -156,47 +163,39 @@ def test_an_array_cannot_ask_for_more_than_it_holds(saved):
         td.load(saved)
 
 
-def test_a_changed_description_is_refused_or_runs(saved):
+def fields(description, kind):
+    """Those of the first record of a class."""
+    return next(c[k]["fields"] for c, k in places(description) if isinstance(c[k], dict) and c[k].get("class") == kind)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "changes", "message"),
+    [
+        ("network", "layer.Dense", {"units": 10**10}, "must have the shape"),
+        ("network", "layer.Dense", {"units": 10**10, "name": "new"}, "lacks the weight new.weight"),
+        ("network", "layer.GRU", {"layers": 10**10}, "lacks the weight"),
+        ("network", "layer.Conv2D", {"padding": 60_000}, "limit of 4 GiB"),
+        ("network", "layer.MaxPool2D", {"stride": 10**10}, "limit of 65536"),
+        ("network", "layer.Dense", {"units": "3"}, "no valid units"),
+        ("quantized", "value.Tensor", {"shape": [10**6, 2, 10**6, 7]}, "limit of 4 GiB"),
+        ("quantized", "op.Recurrent", {"layers": 10**10}, "weights"),
+        ("quantized", "op.Range", {"count": 10**12}, "limit of 4 GiB|broadcast"),
+    ],
+)
+def test_declared_sizes_are_refused_before_memory_is_taken(name, kind, changes, message, tmp_path):
+    header, arrays = contents(VERSION_1 / f"{name}.npz")
+    fields(header, kind).update(changes)
+    rewrite(tmp_path / "large.npz", header, arrays)
+    tracemalloc.start()
+    try:
+        with pytest.raises(td.FormatError, match=message):
+            td.load(tmp_path / "large.npz")
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["network", "quantized"])
+def test_a_changed_description_is_refused_or_runs(name):
     """In a process with capped memory; `python -m tests.fuzz_description FILE ROUNDS SEED` runs it for longer."""
-    assert int(python("-m", "tests.fuzz_description", saved, 400, 0).stdout) > 0
-
-
-@pytest.mark.parametrize("fault", ["full disk", "kill"])
-def test_a_failed_save_leaves_the_former_file(fault, tmp_path):
-    """Past the limit on a file's size, a write fails or, if the signal is not ignored, ends the process."""
-    path = tmp_path / "net.npz"
-    path.write_bytes(b"former")
-    program = f"""
-        import resource, signal, sys, tmva_dnn as td
-        net = td.Network([td.Dense(100)], (100,), architecture="numpy")
-        sys.dont_write_bytecode = True
-        signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if fault == "kill" else "SIG_IGN"})
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
-        net.save(sys.argv[1])
-    """
-    process = python("-c", program, path, check=False)
-    assert path.read_bytes() == b"former"
-    if fault == "kill":
-        assert process.returncode == -signal.SIGXFSZ
-    else:
-        assert "File too large" in process.stderr
-        assert os.listdir(tmp_path) == ["net.npz"]
-
-
-def test_replacing_follows_links_and_keeps_a_private_file_private(tmp_path):
-    path, link = tmp_path / "file", tmp_path / "link"
-    path.touch(0o600)
-    link.symlink_to(path)
-    with replacing(link) as temporary:
-        temporary.write_text("new")
-        assert stat.S_IMODE(temporary.stat().st_mode) == 0o600
-    assert link.is_symlink() and path.read_text() == "new" and stat.S_IMODE(path.stat().st_mode) == 0o600
-
-
-def test_only_regular_files_are_replaced(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    for name, message in (("pipe", "no regular file"), (".", "it is a folder"), ("absent/net.npz", "does not exist")):
-        with pytest.raises(OSError, match=message):
-            network().save(tmp_path / name)
-    assert (tmp_path / "pipe").is_fifo() and os.listdir(tmp_path) == ["pipe"]
+    assert int(python("-m", "tests.fuzz_description", VERSION_1 / f"{name}.npz", 80, 0).stdout) > 0

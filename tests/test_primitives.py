@@ -191,6 +191,33 @@ def test_a_recurrent_primitive_takes_the_weights_of_a_layer(architecture):
     assert_close({"y": problem.on(architecture, weights=weights).forward(x)["y"]}, {"y": net.predict(x)}, "")
 
 
+@pytest.mark.parametrize("time_first", [False, True])
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_int8_takes_and_gives_floats_or_codes(cell, time_first, architecture):
+    settings = {"time_first": time_first, "lengths": True, "states": True}
+    exact = p.Recurrent((4, 4, 3), cell, 19, 2, "bidirectional", **settings)
+    weights = {name: values / 3 for name, values in weights_of(exact).items()}
+    inputs = {name: values for name, values in drawn(exact.inputs).items() if name not in weights}
+    scale, shift = (60, 50, 70), 100
+    codes = np.rint(inputs["x"] * scale + shift).astype(np.uint8)
+
+    def int8(x, **options):
+        problem = p.Int8Recurrent(
+            exact.shape, cell, 19, 2, "bidirectional", coding=(scale, shift), **settings, **options
+        )
+        return problem.on(architecture, weights=weights).forward(**inputs | {"x": x})
+
+    floats, expected = int8(inputs["x"], state_bound=2), exact.on("numpy", weights=weights).forward(**inputs)
+    for name, values in expected.items():
+        assert floats[name].dtype == np.float32 and 1e-4 < np.abs(floats[name] - values).max() < 0.03
+    coded = int8(codes, state_bound=2, coded_input=True, output_coding=(60, 128))
+    np.testing.assert_array_equal(coded["h"], floats["h"])
+    assert coded["y"].dtype == np.uint8 and np.abs(coded["y"] - (60 * floats["y"] + 128)).max() <= 0.501
+    assert np.abs(int8(inputs["x"])["h"] - expected["h"]).max() != np.abs(floats["h"] - expected["h"]).max()
+    with pytest.raises(td.ShapeError, match="x must hold codes as uint8"):
+        int8(inputs["x"], coded_input=True)
+
+
 def test_calls_may_be_interleaved_and_concurrent(architecture):
     problem = p.Recurrent((5, 4, 3), "lstm", 6)
     lstm = problem.on(architecture, training=True, gradients=["x"])
@@ -226,6 +253,15 @@ def test_problems_are_values():
         (lambda: p.Pool((5, 2, 4), "max", 2, count_padding=True), "count_padding"),
         (lambda: p.Recurrent((5, 2), "lstm", 3), "events, steps, features"),
         (lambda: p.Recurrent((5, 2, 3), "gru", 3, peepholes=True), "peepholes"),
+        (lambda: p.Int8Recurrent((5, 2, 3), "rnn", 3, coding=(1, 0)), "LSTM and GRU"),
+        (lambda: p.Int8Recurrent((5, 2, 3), "gru", 3, coding=(1, 0), dtype="float64"), "float32"),
+        (lambda: p.Int8Recurrent((5, 2, 3), "gru", 3, coding=(1, 0), activations=("relu", "relu")), "activations"),
+        *(
+            (lambda bad=bad: p.Int8Recurrent((5, 2, 3), "gru", 3, coding=bad), "coding must be")
+            for bad in (5, (0, 128), (1, np.nan), ((1, 2), 0), ("a", 0), (1e39, 0))
+        ),
+        (lambda: p.Int8Recurrent((5, 2, 3), "gru", 3, coding=(1, 0)).on("numpy"), "input_weight_0.* missing"),
+        (lambda: p.Int8Recurrent((5, 2, 3), "gru", 3, coding=(1, 0)).on("numpy", training=True), "inference"),
         (lambda: p.Dense((5, 2), 3).on("numpy", thread=1), "did you mean 'threads'"),
         (lambda: p.Dense((5, 2), 3).on("numpy", weights={"weight": np.ones((3, 2))}), "weight must have the shape"),
         (lambda: p.Dense((5, 2), 3).on("numpy", weights={"x": np.ones((5, 2))}), "'x' cannot be packed"),

@@ -120,11 +120,7 @@ class Run:
         self.capacity = sketch.events + (spare if sketch.graph.eventwise else 0)
         self.passes = backend.passes(self.schedule, self.capacity)
         sizes = self.passes.scratchpad_bytes, self.passes.workspace_bytes
-        self.buffers = (
-            [backend.empty((nbytes,), "uint8") for nbytes in sizes]
-            if hasattr(backend, "empty")
-            else self.passes.allocate()
-        )
+        self.buffers = [backend.empty((nbytes,), "uint8") for nbytes in sizes]
 
     def soil(self):
         """Run a full batch of NaN, so that whatever a later call takes over from an earlier one shows."""

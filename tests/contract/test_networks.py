@@ -30,6 +30,15 @@ def test_fit(study, target):
 
 
 @pytest.mark.parametrize("study", ARCHETYPES, ids=str)
+def test_predictions_keep_the_bound_that_the_manual_states(study, target):
+    """docs/production.md: within 1e-5 of float64, whatever the architecture, instruction set and threads."""
+    events = study.events()
+    expected = {"y": study.network("numpy", EXACT).predict(**events)}
+    for variant in target.variants:
+        assert_close({"y": study.network(target.architecture, variant).predict(**events)}, expected, variant)
+
+
+@pytest.mark.parametrize("study", ARCHETYPES, ids=str)
 def test_the_same_seed_and_threads_give_the_same_bits(study, target):
     first, second = (study.trained(target.architecture, target.variants[1]) for _ in range(2))
     for name, values in first.items():

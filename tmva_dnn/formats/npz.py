@@ -40,8 +40,7 @@ def read(path: str | os.PathLike[str]) -> Any:
                 f"it has format version {header['version']}, and this tmva_dnn reads version {VERSION}; upgrade"
             )
         content = restore(header["content"], {name: _array(archive, member) for name, member in members.items()})
-    if content["kind"] in ("network", "graph"):
-        stored.check(content)
+    stored.check(content)
     return content
 
 

@@ -31,7 +31,7 @@ class _Complete(dict[str, Array]):
 
 
 def graph_of(content: Mapping[str, Any]) -> Graph:
-    """The graph in a file of the kind "graph"."""
+    """The graph in a file of the kind "graph" or "quantized"."""
     graph = Graph(outputs=list(content["outputs"]))
     for name, tensor in content["inputs"].items():
         graph.input(name, tensor.shape, tensor.dtype)
@@ -44,6 +44,8 @@ def graph_of(content: Mapping[str, Any]) -> Graph:
 
 def check(content: Mapping[str, Any]) -> None:
     """Refuse a network or a graph whose parts do not fit together or pass a limit."""
+    if content["kind"] not in ("network", "graph", "quantized"):
+        raise FormatError(f"it holds a model of the unknown kind {content['kind']!r}")
     if content["kind"] == "network":
         check_fields("the network", content, {"labels": Labels} | _NETWORK)
         blueprint = content["blueprint"]
@@ -53,6 +55,10 @@ def check(content: Mapping[str, Any]) -> None:
         graph = blueprint.prediction(_Complete(content["weights"]), content["padded"], transformed=fitted)
     else:
         check_fields("the graph", content, {"labels": Labels} | _GRAPH)
+        if content["kind"] == "quantized":
+            check_fields("the int8 model", content, {"optional": tuple[str, ...], "padded": tuple[str, ...]})
+        for tensor in content["inputs"].values():
+            check_tensor(tensor)
         graph = graph_of(content)
     if not graph.outputs or not graph.types.keys() >= set(graph.outputs):
         raise FormatError(f"its outputs {graph.outputs} are not among its values")

@@ -2,6 +2,7 @@
 
 from .basic import Activation, Affine, BatchNorm, Binary, Dense, Dropout, Loss, Reduce, Softmax, Transpose
 from .images import Conv, Pool
+from .int8 import Int8Recurrent
 from .primitive import Primitive, Result
 from .problem import Problem
 from .sequences import Recurrent, SequencePool
@@ -14,6 +15,7 @@ __all__ = [
     "Conv",
     "Dense",
     "Dropout",
+    "Int8Recurrent",
     "Loss",
     "Pool",
     "Primitive",

@@ -177,7 +177,10 @@ class Primitive:
     def _operand(self, label: str, given: Any, value: str, events: int, default: float | None) -> Any:
         tensor = self._schedule.types[value]
         if given is not None:
-            return self._checked(label, converted(numbers(label, given), tensor.dtype), value, events, written=False)
+            given = numbers(label, given)
+            if tensor.dtype == "uint8" and not on_device(given) and given.dtype != np.uint8:
+                raise ShapeError(f"{label} must hold codes as uint8, not {given.dtype}")
+            return self._checked(label, converted(given, tensor.dtype), value, events, written=False)
         if default is None:
             raise OptionError(f"forward: {label} is missing")
         return np.full(tensor.sized(events), default, tensor.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from ..backends.options import Options
 from ..backends.registry import Placement
 from ..errors import OptionError, ShapeError, one_of, whole
-from ..graph import FLOATS
+from ..graph import FLOATS, Graph
 from .form import Form
 from .primitive import Primitive
 
@@ -61,7 +61,7 @@ class Problem:
         `weights` are packed now and are then no arguments of `forward`. With `training`, `backward` gives the gradients
         of the inputs named in `gradients`, by default of all.
         """
-        graph = self._form.packed({} if weights is None else weights, training=training)
+        graph = self._packed({} if weights is None else weights, training=training)
         placement = Placement(architecture, Options().changed(**options))
         work = graph.work(self._form.events)
         return placement.build(work, lambda backend: Primitive(self._form, graph, backend, training, gradients))[0]
@@ -69,6 +69,9 @@ class Problem:
     @functools.cached_property
     def _form(self) -> Form:
         return Form(self.dtype, self.shape[0])
+
+    def _packed(self, weights: Mapping[str, Any], *, training: bool) -> Graph:
+        return self._form.packed(weights, training=training)
 
     def _build(self, form: Form) -> str | dict[str, str]:
         """Add the inputs and ops, and return the value y, or all outputs by name."""
@@ -87,4 +90,5 @@ class Problem:
 
 
 def _frozen(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(map(_frozen, value)) if isinstance(value, tuple | list) else value

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ..errors import whole
-from ..graph import EVENTS, ops
+from ..graph import EVENTS, Shape, ops
 from ..layers.base import as_activation
 from .form import Form, Operand
 from .problem import Problem
@@ -57,12 +57,14 @@ class Recurrent(Problem):
             coupled=bool(self.coupled),
         )
 
+    def _x(self, form: Form, shape: Shape) -> str:
+        return form.input("x", shape, Operand("data"))
+
     def _build(self, form: Form) -> dict[str, str]:
         op, steps, features = self._op(), self.shape[not self.time_first], self.shape[2]
+        x = self._x(form, (steps, EVENTS, features) if self.time_first else (EVENTS, steps, features))
         if self.time_first:
-            x = form.add(_SWAP, form.input("x", (steps, EVENTS, features), Operand("data")))
-        else:
-            x = form.data("x", self.shape)
+            x = form.add(_SWAP, x)
         lengths = form.lengths(steps) if self.lengths else None
         initial: list[str | None] = [None, None]
         for position, name in enumerate(("h0", "c0")[: op.states] if self.states else ()):
