@@ -1,6 +1,7 @@
-"""Workloads imported from PyTorch's ONNX files against the same networks built here, and the time that loading takes."""
+"""Workloads imported from PyTorch's ONNX files against the same networks built here, and the time of loading."""
 
 import functools
+import gc
 import time
 import warnings
 
@@ -23,6 +24,7 @@ EXPORTS = {
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     torch = pytest.importorskip("torch")
+    pytest.importorskip("onnxscript")
     from .peers import pytorch
 
     @functools.cache
@@ -94,6 +96,7 @@ def test_loading_is_linear(unit, sizes, tmp_path, record):
         path, x = tmp_path / "model.onnx", np.ones((1, width), np.float32)
         _stack(path, layers, width)
         count = 3 * layers if unit == "node" else round(path.stat().st_size / 1e6)
+        gc.collect()
         start = time.perf_counter()
         model = td.load(path, "cpu", 1, debug=False)
         loaded = time.perf_counter()

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -67,6 +69,7 @@ class Runner:
         self._shortcuts: dict[Hashable, Any] = {}
         self._latest: tuple[list[Any], _Route] | None = None
         self._lock = threading.RLock()
+        _RUNNERS.add(self)
         self._measures = measures(self.graph)
         self._random = {node.output: node.op for node in self.graph.nodes if isinstance(node.op, ops.Random)}
         self._generators = _generators(list(self._random.values()))
@@ -200,6 +203,16 @@ class Runner:
             self.shortcut = shortcut if len(self._shortcuts) == 1 else functools.partial(_by_shape, self._shortcuts)
 
 
+def _renew_locks() -> None:
+    """A thread that was planning when the process forked does not exist in the child, and would never let go."""
+    for runner in _RUNNERS:
+        runner._lock = threading.RLock()
+
+
+_RUNNERS: "weakref.WeakSet[Runner]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_renew_locks)
+
+
 def _by_shape(shortcuts: dict[Hashable, Any], x: Any) -> Any:
     shortcut = shortcuts.get(x.shape[1:]) if type(x) is np.ndarray else None
     return shortcut and shortcut(x)
@@ -215,7 +228,8 @@ def _run(engine: Engine, bound: _Bound, arrays: Sequence[Any], events: int, *, d
     operands = list(zip(arrays, map(graph.types.__getitem__, graph.inputs), strict=True))
     if not device and all(a.dtype == t.dtype and a.flags.carray and type(a) is np.ndarray for a, t in operands):
         return engine.run(arrays, events)
-    copied = 0 if device else sum(a.nbytes for a, t in operands if a.dtype != t.dtype or not a.flags.c_contiguous)
+    unfit = [] if device else [(a, t) for a, t in operands if a.dtype != t.dtype or not a.flags.c_contiguous]
+    copied = sum(tensor.nbytes(events) for _, tensor in unfit)
     if not bound.eventwise or copied <= _CONVERTED_BYTES:
         return engine.run([converted(array, tensor.dtype) for array, tensor in operands], events)
     outputs = [np.empty(t.sized(events), t.dtype) for t in map(graph.types.__getitem__, graph.outputs)]
@@ -225,4 +239,5 @@ def _run(engine: Engine, bound: _Bound, arrays: Sequence[Any], events: int, *, d
         inputs = [converted(array[rows] if tensor.per_event else array, tensor.dtype) for array, tensor in operands]
         for output, part in zip(outputs, engine.run(inputs, rows.stop - first), strict=True):
             output[rows] = part
+        del inputs
     return outputs

@@ -1,9 +1,6 @@
 """Exported networks pass ONNX's checker, give our values in onnxruntime, and load again."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import onnx
 import pytest
 
 import tmva_dnn as td
@@ -176,14 +173,10 @@ def test_random_numbers(tmp_path):
     assert [a.mean(), a.std(), b.min(), b.max()] == pytest.approx([1, 3, 2, 4], abs=0.1)
 
 
-def test_a_variant_of_an_op_is_refused_and_the_old_file_stays(tmp_path):
-    @dataclass(frozen=True)
-    class Rounded(ops.Activation):
-        pass
-
-    graph, path = Graph(), tmp_path / "model.onnx"
-    network([td.Dense(1)], (2,)).to_onnx(path)
-    graph.outputs = [graph.add("coarse", Rounded("tanh"), graph.input("x", (EVENTS, 2)))]
-    with pytest.raises(UnsupportedError, match=r"model.onnx.*coarse \(Rounded\)"):
-        Model(graph, "numpy").to_onnx(path)
-    assert [node.op_type for node in onnx.load(path).graph.node] == ["Gemm"]
+def test_int8_is_refused_and_the_former_file_stays(tmp_path):
+    net = network([td.LSTM(3, name="tracks"), td.Dense(1)], (4, 2))
+    path = exported(net, tmp_path)
+    former = path.read_bytes()
+    with pytest.raises(UnsupportedError, match=r"exported.onnx: tracks \(Int8Recurrent\)"):
+        net.quantize(draw(20, 4, 2)).to_onnx(path)
+    assert path.read_bytes() == former

@@ -13,6 +13,7 @@ from tmva_dnn.errors import UnsupportedError
 from tmva_dnn.formats.onnx import files
 from tmva_dnn.formats.onnx.nodes import OPERATORS
 
+from ..conftest import CHECKOUT
 from .making import assert_same, loaded, onnxruntime_outputs
 
 REFUSED = {
@@ -24,7 +25,7 @@ REFUSED = {
     r"mod_.*float(32|64)": "only integers",
     r"not_\dd": "operator set 1;",
 }
-"""Cases that we refuse, with the reason that the error must give: no 16-bit or smaller floats, no training, and so on."""
+"""Cases that we refuse, each with the reason that the error must give."""
 
 EXCLUDED = {
     r"bernoulli.*_expanded": "the expected values are one draw of NumPy's generator",
@@ -88,3 +89,9 @@ def test_the_excluded_average_is_that_of_onnxruntime(tmp_path):
     (case,) = (case for case in cases()["AveragePool"] if matches(EXCLUDED, case))
     inputs = named(case, case.data_sets[0][0])
     assert_same(loaded(case.model, tmp_path).run(inputs), onnxruntime_outputs(case.model, inputs))
+
+
+def test_the_manual_lists_the_operators():
+    table = (CHECKOUT / "docs" / "onnx.md").read_text().partition("| Family | Operators |")[2].partition("\n\n")[0]
+    listed = [name.strip() for row in table.splitlines()[2:] for name in row.split("|")[2].split(",")]
+    assert sorted(listed) == sorted(OPERATORS)

@@ -45,7 +45,7 @@ def sample(model, events, steps):
     return {name: x.numpy() for name, x in inputs.items()}, [model(**inputs).detach().numpy()]
 
 
-@pytest.mark.parametrize(("name", "exporter"), EXPORTS)
+@pytest.mark.parametrize(("name", "exporter"), [*EXPORTS, ("StepsFirst", "traced")])
 def test_values(name, exporter, architecture, export):
     model, path = export(name, exporter)
     imported = td.load(path, architecture)

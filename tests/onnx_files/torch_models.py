@@ -100,6 +100,23 @@ class FinalStates(Model):
         return self.out(torch.cat([h[-2], h[-1]], 1))
 
 
+class StepsFirst(Model):
+    """PyTorch's default order of axes, with a learnt initial state."""
+
+    open_axes = (("x", ("steps", "batch")),)
+
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.RNN(FEATURES, 7, 2, nonlinearity="relu")
+        self.start = nn.Parameter(torch.randn(2, 1, 7))
+
+    def inputs(self, batch, steps):
+        return {"x": torch.randn(steps, batch, FEATURES)}
+
+    def forward(self, x):
+        return self.rnn(x, self.start.expand(-1, x.shape[1], -1).contiguous())[0]
+
+
 class Packed(Padded):
     def __init__(self):
         super().__init__()

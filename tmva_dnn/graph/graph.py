@@ -1,6 +1,8 @@
 """A model as a list of ops over named values."""
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -155,10 +157,18 @@ class Graph:
 
 
 def _complete(op: Op, inputs: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    """An input may be absent only if the op's shape rule is annotated to take None for it."""
     for position, tensor in enumerate(inputs):
-        if tensor is None and position not in op.optional_inputs:
-            raise ShapeError(f"input {position} is missing")
+        if tensor is None and (name := _required(type(op), position)):
+            raise ShapeError(f"{name} is missing")
     return inputs
+
+
+@functools.lru_cache(maxsize=1024)
+def _required(kind: type[Op], position: int) -> str | None:
+    parameters = list(inspect.signature(kind.infer).parameters.values())
+    parameter = parameters[min(position + 1, len(parameters) - 1)]
+    return parameter.name if parameter.annotation is Tensor else None
 
 
 def _bound(value: Any, sizes: Mapping[str, Dim]) -> Any:

@@ -33,7 +33,7 @@ class Builder(Folder):
 
     def add(self, op: ops.Op, *inputs: View | None) -> View:
         """An op that needs its operands stored exactly as the file sees them."""
-        return self.view(self.emit(op, *(x and self.plain(x) for x in inputs))[0])
+        return self.view(self.emit(op, *(self.plain(x) if x else None for x in inputs))[0])
 
     def known(self, x: View) -> Any:
         """The data of a constant or of an array of sizes, else None."""

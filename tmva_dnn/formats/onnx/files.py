@@ -15,7 +15,7 @@ from ...records import Array
 from . import limits
 
 CODES = {name: onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in DTYPES}
-_NAMES = {code: name for name, code in CODES.items()}
+_NAMES: dict[int, str] = {code: name for name, code in CODES.items()}
 
 
 def element_type(code: int) -> str:
@@ -45,7 +45,7 @@ def open_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
 
 def parse(data: bytes) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise FormatError(f"it is damaged or no ONNX file ({error})") from None
     if not model.graph.output or not model.opset_import:

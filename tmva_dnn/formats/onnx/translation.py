@@ -43,7 +43,7 @@ def checked_opset(model: onnx.ModelProto) -> int:
         raise FormatError("it does not name the version of ONNX's operator set")
     if version < OLDEST_OPSET or (version > NEWEST_OPSET and _changed_since({node.op_type for node in nodes}, version)):
         raise UnsupportedError(f"it uses operator set {version}; supported are {OLDEST_OPSET} to {NEWEST_OPSET}")
-    return version
+    return int(version)
 
 
 def _changed_since(kinds: set[str], version: int) -> bool:

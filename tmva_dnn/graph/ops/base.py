@@ -40,8 +40,6 @@ class Op(Record):
     """An operation and its attributes. `infer`, `forward` and `backward` take the op's inputs by position."""
 
     family: ClassVar[str] = "op"
-    optional_inputs: ClassVar[tuple[int, ...]] = ()
-    """The positions of the inputs that may be None."""
     outputs_optional: ClassVar[bool] = False
     """Whether implementations cope with None in place of an output that nobody reads."""
 

@@ -19,7 +19,6 @@ class Affine(Op):
     slope follows from y.
     """
 
-    optional_inputs = (2, 3, 4)
     activation: Activation = field(default_factory=Activation, kw_only=True)
 
     def check_ending(self, x: Tensor, outputs: Dim, *vectors: Tensor | None) -> None:

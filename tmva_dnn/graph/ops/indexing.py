@@ -86,7 +86,8 @@ class Scatter(AlongAxis):
         return x
 
     def forward(self, call: Call, x: Array, indices: Array, updates: Array) -> Any:
-        y, places = x.copy(), list(np.indices(indices.shape, sparse=True))
+        y = x.copy()
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis] = indices
         if self.kind == "set":
             y[tuple(places)] = updates

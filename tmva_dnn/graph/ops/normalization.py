@@ -22,7 +22,6 @@ class BatchNorm(Op):
     times events / batch size for a short batch, so that a few left-over events cannot spoil the statistics.
     """
 
-    optional_inputs = (5,)
     axis: int
     epsilon: float = 1e-5
     momentum: float = 0.1

@@ -40,7 +40,6 @@ class Recurrent(Op):
     without steps keeps its initial state.
     """
 
-    optional_inputs = (1, 2, 3)
     outputs_optional: ClassVar[bool] = True
     cell: str
     hidden: int

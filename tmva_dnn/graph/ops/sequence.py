@@ -49,7 +49,6 @@ class SequencePool(Op):
     The maximum is NaN if any real step is. Of equal maxima, the first takes the gradient.
     """
 
-    optional_inputs = (1,)
     kind: str
 
     def __post_init__(self) -> None:

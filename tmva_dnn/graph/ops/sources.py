@@ -20,7 +20,6 @@ class Range(Op):
     equals that scalar.
     """
 
-    optional_inputs = (0,)
     count: Dim
     start: Dim = 0
 

@@ -83,4 +83,4 @@ def batch_norm(d: Draft, op: ops.BatchNorm, x: Value, *others: Value | None) -> 
     order = list(range(x.tensor.rank))
     order[1], order[op.axis] = op.axis, 1
     y = d.transpose(d.add("BatchNormalization", d.transpose(x, *order), *others[:4], epsilon=op.epsilon), *order)
-    return masked(d, Value(y, x.tensor), *others[4:])
+    return masked(d, Value(y, x.tensor), others[4] if others[4:] else None)

@@ -43,7 +43,8 @@ def recurrent(b: Builder, node: Node, x: View, weight: View, hidden_weight: View
     weights.append(_bias(b, op, bias or b.filled(0, (op.directions, 2 * op.gates * op.hidden), x.dtype)))
     if peepholes:
         weights.append(b.reshape(_gates(b, peepholes, PEEPHOLE_PLACES), op.directions, 3, op.hidden))
-    y, *final = map(b.view, b.emit(op, *(view and b.plain(view) for view in (x, lengths, *initial, *weights))))
+    operands = [b.plain(view) if view else None for view in (x, lengths, *initial, *weights)]
+    y, *final = map(b.view, b.emit(op, *operands))
     for position, state in enumerate(final):
         if lengths and initial[position]:
             # As in onnxruntime, an event without steps ends in zeros. The specification does not say.
