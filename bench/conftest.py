@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["TMVA_DNN_DEBUG"] = "0"  # Before any fixture is imported from the tests, which turn it on.
+
 _ROUND_SECONDS = 0.02
 _RESULTS = pytest.StashKey()
 
