@@ -61,6 +61,11 @@ class Kernel:
         self.problem, self.backend = problem, backend
 
     @classmethod
+    def applies(cls, problem: Problem, backend: Any) -> bool:
+        """False if this is a special case that the problem is not, and so is passed over without a word."""
+        return True
+
+    @classmethod
     def declines(cls, problem: Problem, backend: Any) -> str | None:
         """Why this implementation cannot take the problem, or None."""
         return None

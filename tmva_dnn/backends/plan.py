@@ -44,7 +44,9 @@ class Plan:
         node = steps[index].node
         problem = self._problem(steps[index], None if backward is None else steps[backward])
         declined: list[str] = []
-        for candidate in (kernel for kernel in self.backend.kernels if isinstance(node.op, kernel.op)):
+        for candidate in self.backend.kernels:
+            if not isinstance(node.op, candidate.op) or not candidate.applies(problem, self.backend):
+                continue
             reason = candidate.declines(problem, self.backend)
             if reason is None:
                 break

@@ -75,7 +75,7 @@ def fuse_pools(graph: Graph) -> Graph:
 
     def rule(graph: Graph, first: Node, second: Node) -> Node | None:
         conv, pool = first.op, second.op
-        if isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and not conv.pool:
+        if isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and not conv.pool and conv.groups == 1:
             return replace(first, op=replace(conv, pool=pool)) if conv.channels_last == pool.channels_last else None
         return None
 

@@ -9,7 +9,7 @@ from . import instruction_sets, threads
 from .engine import CpuEngine
 from .kernels import KERNELS
 from .kernels.base import Target
-from .kernels.conv_tables import ALGORITHMS
+from .kernels.conv import ALGORITHMS
 from .passes import CpuPasses
 from .trainer import CpuTrainer
 

@@ -125,7 +125,7 @@ class CpuTrainer(Trainer):
         return compiled.program(commands, {compiled.external[0]: np.dtype(np.int64).itemsize})
 
     def _update(self, unsummed: dict[str, Fields]) -> list[Command]:
-        """Clipping by the norm needs the whole gradient first; otherwise the update adds up the threads' copies itself."""
+        """Clipping by the norm needs the whole gradient first; otherwise the update adds up the threads' copies."""
         learn, update = self.learn, self.objective.update
         totals, updates = [], []
         for name, gradient_name in self.training.gradients.items():

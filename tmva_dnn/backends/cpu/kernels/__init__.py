@@ -5,11 +5,12 @@ from .conv import Conv
 from .dense import Dense
 from .fallback import Fallback
 from .norm import BatchNorm
-from .pool import Pool
+from .pool import Depthwise, Pool
 from .recurrent import Recurrent
 
 KERNELS = (
     Dense,
+    Depthwise,
     Conv,
     Pool,
     Recurrent,

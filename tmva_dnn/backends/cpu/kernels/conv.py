@@ -4,15 +4,22 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ....errors import OptionError
 from ....graph import ops
 from ....graph.ops.images import slid
+from ....records import Array
 from ....schedule import Booking, Memory
 from ....schedule.memory import round_up
 from . import conv_tables
 from .base import Command, Fields, Operands, address, extent
 from .pool import OnImages, planar
 
+ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
+_TILE_BYTES = 1 << 18  # of a block of tiles, transformed
+_FEWEST_TILED_CHANNELS = 12
+_NO_SOURCE = conv_tables.Source([], [], 0, 0, 0, 0, 0)
 _PASSES = ("forward", "backward_data", "backward_filter")
 
 
@@ -34,6 +41,7 @@ class Conv(OnImages):
         self.windows, self.x_shape = planar(op.windows, problem.input(0))
         self.z_shape = planar(op.windows, self.z)[1]
         self.constant = problem.constants[1]
+        self.tiles = math.prod(-(-size // 2) for size in self.z_shape[:2])
         needed = (True, problem.wants(0), bool(problem.gradients))
         choices = [
             [self._pass(name, algorithm) for algorithm in self._algorithms(name)]
@@ -62,25 +70,10 @@ class Conv(OnImages):
             "ending": self.ending(o),
         }
         if (weight := self.constant) is not None:
-            size = self._packed_size(chosen) // op.groups
-
-            def pack(target: int) -> None:
-                for group in range(op.groups):
-                    source = address(weight) + group * chosen.columns * self.itemsize
-                    self.native.pack(
-                        source, chosen.depth, chosen.columns, self.z_shape[2], target + group * size * self.itemsize
-                    )
-
-            fields["weight"], fields["tables"]["b"] = (
-                0,
-                self.prepacked(weight, (weight.shape, op.groups), size * op.groups, pack),
-            )
+            self._prepack(weight, chosen, fields)
         if op.pool:
-            fields |= {
-                "pool": self.pooling(op.pool, self.z),
-                "unpooled": o.at(self.unpooled),
-                "y_size": self.problem.output.count(1),
-            }
+            fields["pool"] = self.pooling(op.pool, self.z, self.native.MAXIMUM)
+            fields |= {"unpooled": o.at(self.unpooled), "y_size": self.problem.output.count(1)}
         return [self.native.conv(fields)]
 
     def backward(self, o: Operands) -> list[Command]:
@@ -89,6 +82,7 @@ class Conv(OnImages):
         fields = {
             "tables": self._describe(o, "backward_filter", tables),
             "events": extent(self.z, 1),
+            "at_once": self.at_once,
             "x_size": math.prod(self.x_shape),
             "weight_size": problem.input(1).count(1),
             "function": self.function(problem.op.activation),
@@ -102,21 +96,54 @@ class Conv(OnImages):
         }
         return [self.native.conv_backward(fields)]
 
+    def _prepack(self, weight: Array, chosen: _Pass, fields: Fields) -> None:
+        groups, native, tables = self.problem.op.groups, self.native, fields["tables"]
+        size = self._packed_size(chosen)
+
+        def pack(target: int) -> None:
+            for group in range(groups):
+                source, start = address(weight) + group * chosen.columns * self.itemsize, group * size // groups
+                native.pack(source, chosen.depth, chosen.columns, self.z_shape[2], target + start * self.itemsize)
+
+        def transform(target: int) -> None:
+            direct = np.empty(size, self.dtype)
+            pack(address(direct))
+            native.pack_tiled(chosen.depth // 9, chosen.columns, address(direct), target)
+
+        fields["weight"] = 0
+        if chosen.algorithm == "winograd":
+            tables["tiling"]["weights"] = self.prepacked(weight, (weight.shape, "winograd"), size // 9 * 16, transform)
+        else:
+            tables["b"] = self.prepacked(weight, (weight.shape, groups), size, pack)
+
     def _algorithms(self, name: str) -> list[str]:
         """Those that may be used, fastest first."""
-        asked = getattr(self.backend.options, f"conv_{name}")
+        asked, groups = getattr(self.backend.options, f"conv_{name}"), self.problem.op.groups
+        tileable = groups == 1 and all((w.kernel, w.stride, w.dilation) == (3, 1, 1) for w in self.windows)
+        if asked == "winograd" and not tileable:
+            raise OptionError(f"conv_{name}='winograd' needs a 3 x 3 kernel with no stride, dilation or groups")
         if asked != "auto" or self.backend.lean:
             return ["implicit" if asked == "auto" else asked]
-        channels = (self.z_shape if name == "backward_data" else self.x_shape)[2] // self.problem.op.groups
+        channels = (self.z_shape if name == "backward_data" else self.x_shape)[2] // groups
+        direct = ["implicit"] if channels >= 32 else ["padded", "implicit"]
         if name == "backward_filter" and channels * self.windows[1].kernel < 8:
-            return ["im2col", "padded", "implicit"]
-        return ["implicit"] if channels >= 32 else ["padded", "implicit"]
+            direct.insert(0, "im2col")
+        # Tiles must pay for their transforms, for those of the weights, and for reading 16 matrices in place of 9.
+        shared = self.tiles * (1 if self.constant is not None else self.problem.capacity / self.backend.threads)
+        pays = channels >= _FEWEST_TILED_CHANNELS and min(self.z_shape[:2]) >= 4 and shared >= 9
+        return ["winograd", *direct] if tileable and pays else direct
+
+    def _shapes(self, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The images that a pass slides over and writes; for the weight gradient, those of the forward pass."""
+        return (self.z_shape, self.x_shape) if name == "backward_data" else (self.x_shape, self.z_shape)
 
     def _pass(self, name: str, algorithm: str) -> _Pass:
         groups, kernel = self.problem.op.groups, [window.kernel for window in self.windows]
         axis = conv_tables.backward_axis if name == "backward_data" else conv_tables.forward_axis
-        read, written = (self.z_shape, self.x_shape) if name == "backward_data" else (self.x_shape, self.z_shape)
-        source = conv_tables.source(algorithm, list(map(axis, self.windows, self.x_shape)), kernel, read, groups)
+        read, written = self._shapes(name)
+        source = _NO_SOURCE
+        if algorithm != "winograd":
+            source = conv_tables.source(algorithm, list(map(axis, self.windows, self.x_shape)), kernel, read, groups)
         depth = math.prod(written[:2]) if name == "backward_filter" else math.prod(kernel) * read[2] // groups
         return _Pass(algorithm, source, depth, written[2] // groups)
 
@@ -128,21 +155,31 @@ class Conv(OnImages):
         def scratch(name: str, size: int, during: Any = "forward") -> Booking | None:
             return memory.scratch(name, (size,), self.dtype, during=during, private=True) if size else None
 
-        self.scratch = {}
+        lanes, self.scratch = self.native.VECTOR_LANES, {}
+        tile_bytes = 16 * (self.x_shape[2] + self.z_shape[2]) * self.itemsize
+        tiled = any(chosen.algorithm == "winograd" for chosen in self.passes.values())
+        self.block = min(max(_TILE_BYTES // tile_bytes // 24 * 24, 48), self.tiles * self.problem.capacity)
+        self.at_once = max(1, self.block // self.tiles) if tiled else 1
         for name, chosen in self.passes.items():
-            during, packed = name.partition("_")[0], self._packed_size(chosen)
+            packed, constant = self._packed_size(chosen), name == "forward" and self.constant is not None
+            sizes = {"staging": chosen.source.staging_size, "b": 0 if constant else packed}
+            if chosen.algorithm == "winograd":
+                channels, filters = (shape[2] for shape in self._shapes(name))
+                sizes["staging"] = 2 * max(channels, filters)
+                sizes["inputs"] = self.block * (16 * round_up(channels, lanes) + lanes)
+                sizes["outputs"] = 16 * (self.block * round_up(filters, lanes) + lanes)
+                sizes["weights"] = 0 if constant else 16 * channels * round_up(filters, lanes)
             dz_is_a_panel = packed == self.z.count(1) and self.z_shape[2] == chosen.columns <= self.native.PANEL_COLUMNS
-            ready = self.constant is not None if name == "forward" else name == "backward_filter" and dz_is_a_panel
-            self.scratch[name] = (
-                scratch(f"{name} staging", chosen.source.staging_size, during),
-                scratch(f"{name} packed", 0 if ready else packed, during),
-            )
-        self.unpooled = scratch("unpooled", self.z.count(1) if self.problem.op.pool else 0)
+            if name == "backward_filter" and (dz_is_a_panel or chosen.algorithm == "winograd"):
+                sizes["b"] = 0
+            during = name.partition("_")[0]
+            self.scratch[name] = {part: scratch(f"{name} {part}", size, during) for part, size in sizes.items()}
+        self.unpooled = scratch("unpooled", self.at_once * self.z.count(1) if self.problem.op.pool else 0)
         self.book_partials(memory, 1, self.backend.threads)
         self.book_partials(memory, 2, self.backend.threads)
 
     def _describe(self, o: Operands, name: str, tables: conv_tables.Tables) -> Fields:
-        chosen, (staging, packed) = self.passes[name], self.scratch[name]
+        chosen, scratch = self.passes[name], self.scratch[name]
         return {
             "groups": self.problem.op.groups,
             "columns": chosen.columns,
@@ -154,17 +191,31 @@ class Conv(OnImages):
             "tasks": self.table(tables.tasks),
             "task_count": len(tables.tasks),
             "segments": self.table(tables.segments),
-            "staging": o.at(staging),
-            "staging_size": chosen.source.staging_size,
-            "b": o.at(packed),
+            "staging": o.at(scratch["staging"]),
+            "staging_size": scratch["staging"].nbytes // self.itemsize if scratch["staging"] else 0,
+            "b": o.at(scratch["b"]),
+            "tiling": self._tiling(o, name),
+        }
+
+    def _tiling(self, o: Operands, name: str) -> Fields:
+        (read, written), scratch = self._shapes(name), self.scratch[name]
+        padding = (2 - window.before if name == "backward_data" else window.before for window in self.windows)
+        return {
+            "block": self.block * (self.passes[name].algorithm == "winograd"),
+            **dict(zip(("source_height", "source_width", "channels"), read, strict=True)),
+            **dict(zip(("height", "width", "filters"), written, strict=True)),
+            **dict(zip(("top", "left"), padding, strict=True)),
+            **{part: o.at(scratch.get(part)) for part in ("inputs", "outputs", "weights")},
+            "spare": o.at(scratch["staging"]),
         }
 
     def _gathering(self, o: Operands, name: str, source: int, target: int) -> Fields:
         """The forward pass or the data gradient, with no bias, ending or pooling."""
-        read, written = (self.x_shape, self.z_shape) if name == "forward" else (self.z_shape, self.x_shape)
+        read, written = self._shapes(name)
         return {
             "tables": self._describe(o, name, conv_tables.gathering(self.passes[name].source, written[2])),
             "events": extent(self.z, 1),
+            "at_once": self.at_once,
             "x_size": math.prod(read),
             "z_size": math.prod(written),
             "y_size": math.prod(written),
@@ -176,5 +227,5 @@ class Conv(OnImages):
             "ending": {"function": self.function(ops.IDENTITY), "scale": 0, "shift": 0},
             "y": target,
             "unpooled": 0,
-            "pool": self.pooling(ops.Pool("max", ()), self.z.shaped(1, 1)),
+            "pool": self.pooling(ops.Pool("max", ()), self.z.shaped(1, 1), 0),
         }

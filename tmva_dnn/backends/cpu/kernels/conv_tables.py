@@ -2,22 +2,23 @@
 
 The forward pass and the data gradient both gather: each pixel of the target sums over taps of pixels of the source.
 The algorithms differ only in where that source lies. "implicit" reads the image in place and leaves out the taps
-that fall on padding. "padded" reads a copy with a border of zeros. "im2col" reads a copy that has a patch for each pixel.
+that fall on padding. "padded" reads a copy with a border of zeros. "im2col" reads a copy with a patch for each pixel.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ....graph import Window
 
-ALGORITHMS = ("im2col", "padded", "implicit")
 _BAND_ELEMENTS = 4096  # of dz: the weight gradient takes so much at a time, to keep it in the first-level cache
 
 Axis = list[list[tuple[int, int]]]
 """For each position of the target along an axis, its (tap, source position) pairs. Positions may lie off the source."""
+
+Segments = list[tuple[int, int, int]]
 
 
 class Run(NamedTuple):
@@ -118,7 +119,7 @@ def _patches(image: Source, depth: int, groups: int) -> Source:
     return Source(rows, columns, 1, depth, pixel, width * pixel, depth, height * width * pixel, copies)
 
 
-def _segments(image: Source, down: Run, across: Run) -> list[tuple[int, int, int]]:
+def _segments(image: Source, down: Run, across: Run) -> Segments:
     """(offset in the source, first row of the weights, length) for the first pixel of two runs."""
     return _joined(
         (row * image.row + column * image.pixel, (i * image.kernel_width + j) * image.channels, image.channels)
@@ -126,9 +127,9 @@ def _segments(image: Source, down: Run, across: Run) -> list[tuple[int, int, int
     )
 
 
-def _joined(segments: Iterator[tuple[int, int, int]], step: int = 1) -> list[tuple[int, int, int]]:
+def _joined(segments: Iterator[tuple[int, int, int]], step: int = 1) -> Segments:
     """Make one of each two segments of which the second goes on where the first ends."""
-    result: list[tuple[int, int, int]] = []
+    result: Segments = []
     for a, b, depth in segments:
         if result and (a, b) == (result[-1][0] + result[-1][2] * step, result[-1][1] + result[-1][2]):
             result[-1] = (*result[-1][:2], result[-1][2] + depth)
@@ -141,11 +142,9 @@ def _joined(segments: Iterator[tuple[int, int, int]], step: int = 1) -> list[tup
 class Tables:
     a_step: int
     tasks: list[tuple[int, ...]] = field(default_factory=list)
-    segments: list[tuple[int, int, int]] = field(default_factory=list)
+    segments: Segments = field(default_factory=list)
 
-    def add(
-        self, a: int, c: int, rows: Sequence[int], repeats: Sequence[int], segments: list[tuple[int, int, int]]
-    ) -> None:
+    def add(self, a: int, c: int, rows: Sequence[int], repeats: Sequence[int], segments: Segments) -> None:
         """`rows` and `repeats` are each (count, stride in a, stride in c)."""
         if repeats[1:] == tuple(stride * rows[0] for stride in rows[1:]):
             rows, repeats = (rows[0] * repeats[0], *rows[1:]), (1, 0, 0)
@@ -155,7 +154,7 @@ class Tables:
         self.segments += segments
 
 
-def gathering(image: Source, target_pixel: int) -> Tables:
+def gathering(image: Source, target_pixel: int, segments: Callable[[Source, Run, Run], Segments] = _segments) -> Tables:
     """Strips of target pixels, each along the longer side of a rectangle of pixels that have the same taps."""
     tables, target_row = Tables(1), len(image.columns) * target_pixel
     for down, across in itertools.product(runs(image.rows), runs(image.columns)):
@@ -163,7 +162,7 @@ def gathering(image: Source, target_pixel: int) -> Tables:
         horizontal = (across.size, across.source_step * image.pixel, across.step * target_pixel)
         rows, repeats = (horizontal, vertical) if across.size >= min(down.size, 8) else (vertical, horizontal)
         tables.add(
-            0, down.first * target_row + across.first * target_pixel, rows, repeats, _segments(image, down, across)
+            0, down.first * target_row + across.first * target_pixel, rows, repeats, segments(image, down, across)
         )
     return tables
 
@@ -178,10 +177,10 @@ def weight_gradient(image: Source, filters: int) -> Tables:
                 by_tap[tap].append((output, position))
     step = max((own[1][1] - own[0][1] for own in readers[1].values() if len(own) > 1), default=1) * image.pixel
     # Neighbouring taps of a kernel row that have the same readers make one taller strip.
-    taps: dict[tuple[int, int], list[tuple[int, int, int]]] = defaultdict(list)
+    taps: dict[tuple[int, int], Segments] = defaultdict(list)
     for tap, own in sorted(readers[1].items()):
         taps[own[0][0], len(own)].append((own[0][1] * image.pixel, tap * image.channels, image.channels))
-    tables, band = Tables(step), max(1, _BAND_ELEMENTS // (width * filters))
+    tables, band = Tables(step), max(1, _BAND_ELEMENTS // max(1, width * filters))
     for top in range(0, len(image.rows), band):
         for (tap, own), ((left, count), pieces) in itertools.product(readers[0].items(), taps.items()):
             lines = ((at * image.row, output * width + left, count) for output, at in own if top <= output < top + band)

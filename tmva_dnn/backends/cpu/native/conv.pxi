@@ -1,5 +1,5 @@
-# Convolution of channels-last images, one event at a time. The geometry comes as tables from kernels/conv_tables.py,
-# so that the forward pass and both gradients are the same loop over strips, whatever the algorithm.
+# Convolution of channels-last images. The geometry comes as tables from kernels/conv_tables.py, so that the forward
+# pass and both gradients are the same loop over strips, whatever the direct algorithm.
 
 # `count` runs of `length` elements, from the image into the staging buffer.
 cdef struct Copy:
@@ -9,19 +9,6 @@ cdef struct Copy:
     int64_t count
     int64_t source_step
     int64_t target_step
-
-# `repeats` strips of `rows` rows that share their segments.
-cdef struct Task:
-    int64_t a
-    int64_t a_row
-    int64_t a_repeat
-    int64_t c
-    int64_t c_row
-    int64_t c_repeat
-    int64_t rows
-    int64_t repeats
-    int64_t first_segment
-    int64_t segment_count
 
 cdef struct Tables:
     size groups
@@ -37,10 +24,12 @@ cdef struct Tables:
     Ref staging  # absent if the image is read in place
     size staging_size
     Ref b
+    Tiling tiling
 
 cdef struct Conv:
     Tables tables
     Extent events
+    size at_once  # events
     size x_size  # the elements of one event
     size z_size
     size y_size
@@ -57,6 +46,7 @@ cdef struct Conv:
 cdef struct ConvGradient:
     Tables tables
     Extent events
+    size at_once
     size x_size
     size weight_size
     Function function
@@ -82,14 +72,14 @@ cdef const real* stage(const Tables* t, const Context* now, const real* image) n
 
 
 cdef void run_tasks(
-    const Tables* t, const Context* now, const real* image, const real* b, real* c, const real* add, bint rectify
+    const Tables* t, const Context* now, const real* image, const real* b, real* c, const real* add, Finish finish
 ) noexcept nogil:
     """Run all strips. `add` is a bias, NULL, or c itself."""
     cdef const real* a = stage(t, now, image)
     cdef const Task* task
     cdef Strip s
     cdef size group, column, i, repeat, first
-    s.a_step, s.rectify, s.arithmetic = t.a_step, rectify, NUMBERS
+    s.a_step, s.arithmetic = t.a_step, NUMBERS
     for group in range(t.groups):
         column = 0
         while column < t.columns:
@@ -104,7 +94,7 @@ cdef void run_tasks(
                     s.a = a + group * t.a_group + task.a + repeat * task.a_repeat
                     s.c = c + first + task.c + repeat * task.c_repeat
                     s.add, s.add_row = s.c if add == c else moved(add, first), s.c_row if add == c else 0
-                    strip(&s, task.rows)
+                    finished_strip(&s, task.rows, finish, first)
             column += PANEL
 
 
@@ -132,54 +122,81 @@ cdef void prepare(const Conv* c, const Context* now) noexcept nogil:
                 )
     elif weight:
         pack_groups(t, weight, at(now, t.b))
+    if t.tiling.block and weight:
+        transform_weights(filters, t.columns, at(now, t.b), at(now, t.tiling.weights))
 
 
-cdef void convolve(const Conv* c, const Context* now, size event) noexcept nogil:
+cdef void convolve(const Conv* c, const Context* now, size first, size count) noexcept nogil:
     cdef const Tables* t = &c.tables
-    cdef const Ending* ending = &c.ending
-    cdef size filters = t.groups * t.columns
-    cdef real* y = at(now, c.y) + event * c.y_size
+    cdef Finish finish = finish_of(now, &c.ending, 0)
+    cdef const real* x = at(now, c.x) + first * c.x_size
+    cdef real* y = at(now, c.y) + first * c.y_size
     cdef real* z = at(now, c.unpooled) if c.unpooled else y
-    run_tasks(t, now, at(now, c.x) + event * c.x_size, at(now, t.b), z, at(now, c.bias), ending.function.kind == RELU)
-    end_strip(&ending.function, at(now, ending.scale), at(now, ending.shift), z, c.z_size // filters, filters, filters)
-    if c.unpooled:
-        pool_forward(&c.pool, now, z, y, NULL)
+    cdef size e
+    if t.tiling.block:
+        convolve_tiles(&t.tiling, now, x, count, at(now, c.bias), finish, z)
+    for e in range(count):
+        if not t.tiling.block:
+            run_tasks(t, now, x + e * c.x_size, at(now, t.b), z + e * c.z_size, at(now, c.bias), finish)
+        if c.unpooled:
+            pool_image(&c.pool, now, z + e * c.z_size, y + e * c.y_size, NULL)
 
 
 cdef void run_conv(const void* arguments, Context* now) noexcept nogil:
     cdef const Conv* c = <const Conv*>arguments
     cdef Span events = my_rows(now, c.events)
-    cdef size event
+    cdef size first = events.first, end = first + events.count
     prepare(c, now)
-    for event in range(events.first, events.first + events.count):
-        convolve(c, now, event)
+    while first < end:
+        convolve(c, now, first, min(c.at_once, end - first))
+        first += c.at_once
+
+
+cdef void add_weight_gradient(
+    const ConvGradient* g, const Context* now, const real* x, const real* dz, size count
+) noexcept nogil:
+    """Here dz is b, and the sum runs over pixels."""
+    cdef const Tables* t = &g.tables
+    cdef real* dweight = my_copy(now, g.dweight)
+    cdef const real* b
+    cdef size e
+    if t.tiling.block:
+        add_tile_gradients(&t.tiling, now, x, dz, count)
+        return
+    for e in range(count):
+        b = dz + e * t.depth * t.groups * t.columns
+        if t.b:
+            pack_groups(t, b, at(now, t.b))
+            b = at(now, t.b)
+        run_tasks(t, now, x + e * g.x_size, b, dweight, dweight, no_finish())
 
 
 cdef void run_conv_backward(const void* arguments, Context* now) noexcept nogil:
-    """Take all gradients of an event while its dz is in cache. For the weights, dz is b and the pixels are summed."""
+    """Take all gradients of a few events while their dz is in cache."""
     cdef const ConvGradient* g = <const ConvGradient*>arguments
     cdef const Tables* t = &g.tables
     cdef Span events = my_rows(now, g.events)
-    cdef size event, filters = t.groups * t.columns, z_size = t.depth * filters
+    cdef size count, first = events.first, end = first + events.count
+    cdef size filters = t.groups * t.columns, z_size = t.depth * filters
     cdef real* dweight = my_copy(now, g.dweight)
     cdef real* dbias = my_copy(now, g.dbias)
     cdef real* dz
     clear(dweight, g.weight_size)
     clear(dbias, filters)
     clear(at(now, t.staging), t.staging_size)
+    clear(at(now, t.tiling.weights), 16 * t.tiling.channels * padded(filters))
     if g.has_data:
         prepare(&g.data, now)
-    for event in range(events.first, events.first + events.count):
-        dz = at(now, g.dy) + event * z_size
-        apply_slope(&g.function, at(now, g.y) + event * z_size, dz, dz, z_size)
-        if dbias:
-            add_column_sums(dz, t.depth, filters, filters, dbias)
+    while first < end:
+        count, dz = min(g.at_once, end - first), at(now, g.dy) + first * z_size
+        undo_ending(&g.function, at(now, g.y) + first * z_size, dz, count * t.depth, filters, dbias)
         if dweight:
-            if t.b:
-                pack_groups(t, dz, at(now, t.b))
-            run_tasks(t, now, at(now, g.x) + event * g.x_size, at(now, t.b) if t.b else dz, dweight, dweight, False)
+            add_weight_gradient(g, now, at(now, g.x) + first * g.x_size, dz, count)
         if g.has_data:
-            convolve(&g.data, now, event)
+            convolve(&g.data, now, first, count)
+        first += count
+    if dweight and t.tiling.block:
+        collect_tile_gradients(&t.tiling, now, dweight)
 
 
 def conv(Conv arguments):

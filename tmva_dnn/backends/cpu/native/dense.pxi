@@ -40,8 +40,7 @@ cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
         from_column(weight, columns.first, d.inputs),
         at(now, d.y) + rows.first * d.outputs + columns.first, d.outputs, at(now, d.panel),
     )
-    p.add, p.function = moved(at(now, d.bias), columns.first), &d.ending.function
-    p.scale, p.shift = moved(at(now, d.ending.scale), columns.first), moved(at(now, d.ending.shift), columns.first)
+    p.add, p.finish = moved(at(now, d.bias), columns.first), finish_of(now, &d.ending, columns.first)
     multiply(&p)
 
 
@@ -55,10 +54,8 @@ cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil
     cdef real* dbias = my_copy(now, g.dbias)
     cdef real* panel = at(now, d.panel)
     cdef Product p
-    apply_slope(&d.ending.function, at(now, d.y) + rows.first * n, dz, dz, rows.count * n)
-    if dbias:
-        clear(dbias, n)
-        add_column_sums(dz, rows.count, n, n, dbias)
+    clear(dbias, n)
+    undo_ending(&d.ending.function, at(now, d.y) + rows.first * n, dz, rows.count, n, dbias)
     if d.together:
         now.barrier(now)
     rows = rows_to_read(now, d.together, d.rows)

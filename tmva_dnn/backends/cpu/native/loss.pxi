@@ -68,7 +68,8 @@ cdef void run_softmax(const void* arguments, Context* now) noexcept nogil:
 
 
 cdef void separate_losses(
-    int kind, const real* z, const real* targets, const real* weights, size step, real gain, real* loss, real* dz, size n
+    int kind, const real* z, const real* targets, const real* weights, size step, real gain,
+    real* loss, real* dz, size n,
 ) noexcept nogil:
     """Losses that treat each output on its own. `step` is 1 for a weight per element, and 0 for one in common."""
     cdef size i

@@ -12,12 +12,6 @@ VECTOR_LANES = LANES
 PANEL_COLUMNS = PANEL
 PANEL_ELEMENTS = DEPTH_BLOCK * PANEL
 
-# y = function(z) * scale + shift, applied to each strip while it is in cache.
-cdef struct Ending:
-    Function function
-    Ref scale
-    Ref shift
-
 # Element (i, j) lies at data[i * row + j * column]. One of the strides is 1, or both are 0 if it is packed.
 cdef struct Matrix:
     const real* data
@@ -34,9 +28,7 @@ cdef struct Product:
     size c_row
     const real* add
     size add_row
-    const Function* function
-    const real* scale
-    const real* shift
+    Finish finish
     real* panel  # PANEL_ELEMENTS of scratch for a b that is not packed
     int arithmetic  # with bytes, b is packed, and `depth` counts their extra step
 
@@ -45,7 +37,7 @@ cdef inline Product product(
     size rows, size columns, size depth, Matrix a, Matrix b, real* c, size c_row, real* panel
 ) noexcept nogil:
     """c = a b, with nothing added and no ending."""
-    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, NULL, NULL, NULL, panel, NUMBERS)
+    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, NUMBERS)
 
 
 cdef inline Matrix from_column(Matrix b, size column, size depth) noexcept nogil:
@@ -55,6 +47,12 @@ cdef inline Matrix from_column(Matrix b, size column, size depth) noexcept nogil
 
 cdef inline size padded(size columns) noexcept nogil:
     return v_count(columns) * LANES
+
+
+cdef inline size packed_offset(size depth, size columns, size k, size i) noexcept nogil:
+    """Where vector i of row k lies in a packed matrix."""
+    cdef size first = <size_t>i // PANEL_VECTORS * PANEL
+    return first * depth + k * min(<size>PANEL, padded(columns) - first) + i * LANES - first
 
 
 cdef void pack_panel(Matrix b, size depth, size columns, real* panel) noexcept nogil:
@@ -79,21 +77,6 @@ cdef void pack_rows(Matrix b, size first, size count, size depth, size columns, 
         j += PANEL
 
 
-cdef void end_strip(
-    const Function* function, const real* scale, const real* shift, real* c, size rows, size columns, size c_row
-) noexcept nogil:
-    """The part of an ending that the tile has not done."""
-    cdef size r, i
-    cdef vec factor, term
-    if function and function.kind != RELU:
-        apply_function(function, c, c, rows, columns, c_row)
-    if scale:
-        for i in range(v_count(columns)):
-            factor, term = v_get(scale, i, columns), v_get(shift, i, columns)
-            for r in range(rows):
-                v_put(c + r * c_row, i, columns, v_fma(v_get(c + r * c_row, i, columns), factor, term))
-
-
 cdef void multiply(const Product* p) noexcept nogil:
     cdef Segment segment = Segment(0, 0, 0)
     cdef Strip s
@@ -107,7 +90,6 @@ cdef void multiply(const Product* p) noexcept nogil:
     while not last:
         segment.depth = min(depth_block, depth - k)
         last = k + segment.depth == depth
-        s.rectify = last and p.function != NULL and p.function.kind == RELU
         row = 0
         while row < p.rows:
             rows, column = min(row_block, p.rows - row), 0
@@ -127,9 +109,7 @@ cdef void multiply(const Product* p) noexcept nogil:
                 s.add, s.add_row = s.c, s.c_row
                 if k == 0:
                     s.add, s.add_row = moved(p.add, row * p.add_row + column), p.add_row
-                strip(&s, rows)
-                if last and p.function:
-                    end_strip(p.function, moved(p.scale, column), moved(p.shift, column), s.c, rows, s.columns, s.c_row)
+                finished_strip(&s, rows, p.finish if last else no_finish(), column)
                 column += PANEL
             row += rows
         k += segment.depth

@@ -80,7 +80,9 @@ cdef void undo_step(const GridBackward* d, const Block* b, const Cell* s, bint n
             multiply(&p)
 
 
-cdef void add_weight_gradients(const GridBackward* d, const Block* b, size slot, size first_row, size rows) noexcept nogil:
+cdef void add_weight_gradients(
+    const GridBackward* d, const Block* b, size slot, size first_row, size rows
+) noexcept nogil:
     cdef const Grid* g = b.grid
     cdef Context* now = b.now
     cdef const SlotGradients* sums = <const SlotGradients*>resolve(now, d.slot_gradients) + slot

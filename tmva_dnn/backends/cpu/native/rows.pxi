@@ -22,15 +22,32 @@ cdef inline void clear(real* target, size n) noexcept nogil:
         memset(target, 0, n * sizeof(real))
 
 
+cdef inline void add_block_sums(
+    int vectors, const real* x, size rows, size columns, size stride, real* sums
+) noexcept nogil:
+    cdef vec totals[4]
+    cdef size r
+    cdef int i
+    for i in range(vectors):
+        totals[i] = v_zero()
+    for r in range(rows):
+        for i in range(vectors):
+            totals[i] += v_get(x + r * stride, i, columns)
+    for i in range(vectors):
+        v_put(sums, i, columns, v_get(sums, i, columns) + totals[i])
+
+
 cdef void add_column_sums(const real* x, size rows, size columns, size stride, real* sums) noexcept nogil:
-    cdef size block, i, r
-    cdef vec total
+    cdef size block, count, j
     for block in range((rows + SUM_BLOCK - 1) // SUM_BLOCK):
-        for i in range(v_count(columns)):
-            total = v_zero()
-            for r in range(block * SUM_BLOCK, min(rows, (block + 1) * SUM_BLOCK)):
-                total += v_get(x + r * stride, i, columns)
-            v_put(sums, i, columns, v_get(sums, i, columns) + total)
+        count, j = min(<size>SUM_BLOCK, rows - block * SUM_BLOCK), 0
+        while j + 4 * LANES <= columns:
+            add_block_sums(4, x + j, count, 4 * LANES, stride, sums + j)
+            j += 4 * LANES
+        while j < columns:
+            add_block_sums(1, x + j, count, columns - j, stride, sums + j)
+            j += LANES
+        x += count * stride
 
 
 cdef inline void transpose_block(

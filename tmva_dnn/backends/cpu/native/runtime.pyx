@@ -150,7 +150,9 @@ cdef class Program:
         free(self.commands)
         free(self.strides)
 
-    def run(self, arrays, Py_ssize_t events, Py_ssize_t chunk_events, int threads, state=None, rates=None, steps_done=0):
+    def run(
+        self, arrays, Py_ssize_t events, Py_ssize_t chunk_events, int threads, state=None, rates=None, steps_done=0
+    ):
         """`arrays` has a NumPy array or None for each base from PRIVATE on; `rates` a float64 for each chunk."""
         cdef Job job = self.job(events, chunk_events)
         cdef char* bases[MOST_BASES]

@@ -35,6 +35,8 @@ cdef struct Strip:
     const real* add  # may be c, a bias with an add_row of 0, or NULL
     size add_row
     bint rectify
+    const real* scale  # may be NULL
+    const real* shift
     int arithmetic
 
 
@@ -75,6 +77,7 @@ cdef inline void store_tile(const Strip* s, size row, vec[4]* sums, int height, 
     cdef size c_row = s.c_row, add_row = s.add_row
     cdef real* c = s.c + row * c_row
     cdef const real* add = s.add
+    cdef vec factor, term
     cdef int r, j
     if add:
         for r in range(height):
@@ -84,6 +87,11 @@ cdef inline void store_tile(const Strip* s, size row, vec[4]* sums, int height, 
         for r in range(height):
             for j in range(width):
                 sums[r][j] = v_max(v_zero(), sums[r][j])
+    for j in range(width if s.scale else 0):
+        factor = v_get(s.scale + j * LANES, 0, LANES if j < width - 1 else last)
+        term = v_get(s.shift + j * LANES, 0, LANES if j < width - 1 else last)
+        for r in range(height):
+            sums[r][j] = v_fma(sums[r][j], factor, term)
     for r in range(height):
         for j in range(width):
             v_put(c + r * c_row + j * LANES, 0, LANES if j < width - 1 else last, sums[r][j])
