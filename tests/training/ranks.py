@@ -93,6 +93,20 @@ def a_signal_to_one_rank(folder):
     job.assert_same(run(checkpoint=path), run())
 
 
+def streamed_and_resumed(folder):
+    """The ranks' parts end at different steps."""
+
+    def run(**arguments):
+        columns = np.tile(np.column_stack([job.X, job.Y])[OWN], (4 + COMM.rank, 1)).T
+        table = dict(zip("abcdy", columns, strict=True))
+        events, net = td.Dataset(table, list("abcd"), label="y"), job.network()
+        return job.outcome(net, job.fit(net, events, None, comm=COMM, memory=100_000, **arguments))
+
+    path = folder / "fit.npz"
+    fails(KeyboardInterrupt, "", lambda: run(checkpoint=path, callbacks=[lambda _: signal.raise_signal(signal.SIGINT)]))
+    job.assert_same(run(checkpoint=path), run())
+
+
 def a_rank_fails(folder):
     job.fit(job.network(), X, Y, comm=COMM, callbacks=[lambda epoch: 1 / (COMM.rank - 1)])
 

@@ -29,9 +29,18 @@ def mpiexec(ranks, folder, *scenes):
 
 @pytest.mark.parametrize(
     "scene",
-    ["like_one_process", "uneven_shares", "one_rank_stops_all", "errors_reach_every_rank", "a_signal_to_one_rank"],
+    [
+        "like_one_process",
+        "uneven_shares",
+        "one_rank_stops_all",
+        "errors_reach_every_rank",
+        "a_signal_to_one_rank",
+        "streamed_and_resumed",
+    ],
 )
 def test_two_ranks(scene, tmp_path):
+    if scene.startswith("streamed"):
+        pytest.importorskip("lark")
     job = mpiexec(2, tmp_path, scene)
     assert (job.returncode, job.stdout.count("done")) == (0, 2), job.stderr
 

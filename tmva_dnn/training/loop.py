@@ -226,7 +226,8 @@ class Fit:
         assert self.checkpoint
         try:
             self.at = at = Position(**saved["position"])
-            self.history = History(**{k: list(v) if isinstance(v, tuple) else v for k, v in saved["history"].items()})
+            fields: Any = {key: list(v) if isinstance(v, tuple) else v for key, v in saved["history"].items()}
+            self.history = History(**fields)
             check_fields("its position", saved["position"], get_type_hints(Position))
             check_fields("its history", saved["history"], get_type_hints(History))
             self._begin()

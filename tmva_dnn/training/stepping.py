@@ -20,7 +20,7 @@ from .team import Team, dealt
 
 _LOSS_DIGITS = 10
 """Losses are summed over runs whose length follows the clock, so their last bits would differ from fit to fit."""
-_VALIDATION_WORK = 1 << 31  # multiply-adds between two chances to stop
+_VALIDATION_WORK, _VALIDATION_BATCHES = 1 << 31, 1 << 10  # multiply-adds and batches between two chances to stop
 _RANK_SEED_STEP = 0x9E3779B9
 
 
@@ -55,7 +55,8 @@ class Stepper:
                     backend.name,
                 ),
             )[0]
-        self._validation_rows = self.batch * max(1, _VALIDATION_WORK // max(graph.work(self.batch), 1))
+        batches = min(_VALIDATION_WORK // max(graph.work(self.batch), 1), _VALIDATION_BATCHES)
+        self._validation_rows = self.batch * max(batches, 1)
         self._loaded: list[tuple[weakref.ref[Sample], Any]] = []
         self._recent: Sample | None = None
 

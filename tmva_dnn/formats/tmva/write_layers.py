@@ -265,13 +265,13 @@ class LayerWriter:
             for tags, array in zip(gate_tags(op.cell), arrays, strict=True)
             for gate, tag in enumerate(tags)
         }
-        extra = {"lstm": {"CellSize": units}, "gru": {"ResetGateAfter": op.linear_before_reset}}.get(op.cell, {})
+        extras: dict[str, Any] = {"lstm": {"CellSize": units}, "gru": {"ResetGateAfter": op.linear_before_reset}}
         sizes = {"StateSize": units, "InputSize": features, "TimeSteps": steps}
         self._layer(
             f"{op.cell.upper()}Layer",
             (steps, units) if sequence else (),
             {tag: by_tag[tag] for gate in GATES[op.cell] for tag in gate},
-            **{**sizes, "RememberState": 0, "ReturnSequence": sequence, **extra},
+            **{**sizes, "RememberState": 0, "ReturnSequence": sequence, **extras.get(op.cell, {})},
         )
 
 
