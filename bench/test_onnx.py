@@ -104,4 +104,4 @@ def test_loading_is_linear(unit, sizes, tmp_path, record):
         costs.append((time.perf_counter() - start) / count)
         for column, cost in (("load", (loaded - start) / count), ("and first call", costs[-1])):
             record(f"loading, per {unit}", f"{count:,} {unit}s", column, cost * 1e6, "µs")
-    assert costs[-1] < 2 * min(costs)
+    assert costs[-1] < 2 * costs[-2]  # The smallest model has the caches on its side.
