@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 import tmva_dnn as td
-from tmva_dnn.errors import FormatError
+from tmva_dnn.errors import FormatError, ShapeError
 from tmva_dnn.formats.onnx import limits
 
 from ..processes import python
@@ -151,3 +151,10 @@ def test_mutated_files():
     paths = [public.FOLDER / f"{name}.onnx" for name in public.NAMES if not name.startswith("Linear_")]
     output = python("-m", "tests.onnx_files.fuzz", 0, 800, *paths, OPENBLAS_NUM_THREADS="1").stdout
     assert int(output.split()[0]) > 100
+
+
+def test_a_required_input_that_is_left_out(tmp_path):
+    text = "(float[n, 2] x) => (float[n, 2] y) {y = BatchNormalization(x, v, v, v, v)}"
+    graph = loaded(from_text(text, v=np.ones(2, np.float32)), tmp_path).graph()
+    with pytest.raises(ShapeError, match="gamma is missing"):
+        graph.add("norm", graph.nodes[0].op, "x", None, "v", "v", "v")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -159,14 +159,14 @@ class Graph:
 def _complete(op: Op, inputs: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
     """An input may be absent only if the op's shape rule is annotated to take None for it."""
     for position, tensor in enumerate(inputs):
-        if tensor is None and (name := _required(type(op), position)):
+        if tensor is None and (name := _required(type(op).infer, position)):
             raise ShapeError(f"{name} is missing")
     return inputs
 
 
 @functools.lru_cache(maxsize=1024)
-def _required(kind: type[Op], position: int) -> str | None:
-    parameters = list(inspect.signature(kind.infer).parameters.values())
+def _required(infer: Callable[..., Any], position: int) -> str | None:
+    parameters = list(inspect.signature(infer).parameters.values())
     parameter = parameters[min(position + 1, len(parameters) - 1)]
     return parameter.name if parameter.annotation is Tensor else None
 
