@@ -32,12 +32,16 @@ def places(data):
 
 
 def change(header, chooser):
-    found = list(places(header["content"]))
-    container, key = chooser.choice(found)
+    found = list(places(header["content"])) or [(header, "content")]
+    numbers = [(container, key) for container, key in found if type(container[key]) in (int, bool)]
+    container, key = chooser.choice(chooser.choice((found, numbers or found)))
     before, way = container[key], chooser.random()
     if way < 0.1:
         del container[key]
         return f"{key!r} = {before!r:.200} removed"
+    if type(before) is int and way < 0.5:
+        container[key] += chooser.choice((-2, -1, 1, 2, 16))
+        return f"{key!r} = {before} changed to {container[key]} in {container!r:.200}"
     alike = [other[name] for other, name in found if type(other[name]) is type(before)]
     container[key] = copy.deepcopy(chooser.choice(alike if way < 0.4 else _ODD))
     return f"{key!r} = {before!r:.200} changed to {container[key]!r:.200} in {container!r:.200}"
@@ -75,7 +79,7 @@ def main(source, rounds, seed):
         path = Path(folder) / "changed.npz"
         for number in range(rounds):
             header = json.loads(text)
-            what = change(header, chooser)
+            what = "; ".join(change(header, chooser) for _ in range(chooser.choice((1, 1, 2))))
             np.savez(path, description=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
             try:
                 result = worker.submit(outcome, path).result()

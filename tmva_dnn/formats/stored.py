@@ -63,6 +63,6 @@ def check(content: Mapping[str, Any]) -> None:
     if not graph.outputs or not graph.types.keys() >= set(graph.outputs):
         raise FormatError(f"its outputs {graph.outputs} are not among its values")
     for tensor in graph.types.values():
-        if tensor.dtype not in DTYPES:
-            raise FormatError(f"it holds the unknown element type {tensor.dtype!r}")
+        if tensor.dtype not in DTYPES or any(isinstance(size, bool) for size in tensor.shape):
+            raise FormatError(f"it holds the invalid type {tensor}")
     check_graph(graph)
