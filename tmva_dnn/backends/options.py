@@ -19,10 +19,11 @@ class Options:
     conv_backward_data: str = "auto"
     conv_backward_filter: str = "auto"
     scratchpad_limit: int | None = None
+    data_limit: int | None = None
     debug: bool = field(default_factory=lambda: os.environ.get("TMVA_DNN_DEBUG", "0") not in ("", "0"))
 
     def __post_init__(self) -> None:
-        for name, least in (("threads", 1), ("device", 0), ("scratchpad_limit", 0)):
+        for name, least in (("threads", 1), ("device", 0), ("scratchpad_limit", 0), ("data_limit", 0)):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, whole(name, getattr(self, name), least))
 

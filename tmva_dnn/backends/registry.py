@@ -129,3 +129,6 @@ def _built_in(module: str, name: str) -> Callable[[Options], Backend]:
 
 register_architecture("numpy", _built_in("numpy", "NumpyBackend"), priority=0)
 register_architecture("cpu", _built_in("cpu", "CpuBackend"), priority=10)
+# Starting a GPU and loading kernels takes about a second, which is what a few cores need for this much work.
+register_architecture("cuda", _built_in("cuda", "CudaBackend"), priority=20, least_work=5e10)
+register_architecture("cudnn", _built_in("cuda", "CudnnBackend"))

@@ -1,0 +1,133 @@
+"""Each contender on the GPU, in true float32, with its data on the device.
+
+A trainer is a function that runs so many shuffled epochs, and gives the seconds of each and the last mean loss.
+A predictor is a pair of functions: one queues a prediction, and one waits for a result and brings it to the host.
+"""
+
+import os
+import time
+
+import numpy as np
+import torch
+
+from ..peers import pytorch
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+torch.backends.cudnn.benchmark = True
+torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def _clocked(epoch):
+    def train(epochs):
+        seconds = []
+        for _ in range(epochs):
+            start, loss = time.perf_counter(), epoch()
+            seconds.append(time.perf_counter() - start)
+        return seconds, loss
+
+    return train
+
+
+class Ours:
+    """Through `fit` and `predict` alone. An epoch's time is the one in the history, which includes its shuffling."""
+
+    def __init__(self, architecture):
+        self.architecture = architecture
+
+    def trainer(self, workload, x, y, batch):
+        net = workload.network(self.architecture)
+        settings = {"batch_size": batch, "optimizer": workload.optimizer, "validation": None, "progress": False}
+
+        def train(epochs):
+            history = net.fit(x, y, epochs=epochs, **settings)
+            return history.seconds, history.loss[-1]
+
+        return train
+
+    def predictor(self, workload, x):
+        net, x = workload.network(self.architecture), torch.from_numpy(x).cuda()
+        return lambda: net.predict(x), np.asarray
+
+
+class PyTorch:
+    """A whole step is one CUDA graph, with fused Adam and cuDNN's autotuning."""
+
+    def __init__(self, channels_last=False):
+        self.layout = {"memory_format": torch.channels_last} if channels_last else {}
+
+    def trainer(self, workload, x, y, batch):
+        model = pytorch.network(workload).cuda().to(**self.layout)
+        start = {name: values.clone() for name, values in model.state_dict().items()}
+        optimizer = torch.optim.Adam(model.parameters(), workload.optimizer.learning_rate, fused=True, capturable=True)
+        x, y = torch.from_numpy(x).cuda().contiguous(**self.layout), torch.from_numpy(y[:, None]).cuda()
+        order = torch.arange(len(x), device="cuda").reshape(-1, batch)
+        turn, total = torch.zeros(1, dtype=torch.long, device="cuda"), torch.zeros((), device="cuda")
+
+        def step():
+            rows = order.index_select(0, turn)[0]
+            optimizer.zero_grad()
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(model(x[rows]), y[rows])
+            loss.backward()
+            optimizer.step()
+            total.add_(loss.detach())
+            turn.add_(1)
+
+        graph, _ = _captured(step, turn.zero_)
+        model.load_state_dict(start)
+        for state in optimizer.state.values():
+            for values in state.values():
+                values.zero_()
+
+        def epoch():
+            torch.randperm(len(x), out=order.view(-1))
+            turn.zero_(), total.zero_()
+            for _ in range(len(order)):
+                graph.replay()
+            return float(total) / len(order)
+
+        epoch.memory = step  # A graph does not keep the tensors that it uses.
+        return _clocked(epoch)
+
+    def predictor(self, workload, x):
+        model, x = (
+            pytorch.network(workload).cuda().to(**self.layout).eval(),
+            torch.from_numpy(x).cuda().contiguous(**self.layout),
+        )
+        with torch.no_grad():
+            graph, y = _captured(lambda: model(x).sigmoid_())
+        return graph.replay, lambda _, memory=(model, x): y.cpu().numpy()
+
+
+def _captured(function, reset=lambda: None):
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            function(), reset()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        result = function()
+    return graph, result
+
+
+class Jax:
+    """An epoch is one compiled scan."""
+
+    def __init__(self):
+        import jax
+
+        from ..peers import xla
+
+        jax.config.update("jax_platforms", "cuda")
+        jax.config.update("jax_default_matmul_precision", "highest")
+        self.jax, self.xla = jax, xla
+
+    def trainer(self, workload, x, y, batch):
+        train = self.xla.trainer(workload, x, y, batch, None)
+        return _clocked(lambda: train(1))
+
+    def predictor(self, workload, x):
+        jax, xla = self.jax, self.xla
+        weights, x = xla._weights(workload), jax.numpy.asarray(x)
+        compiled = jax.jit(lambda weights, x: jax.nn.sigmoid(xla._logits(workload, weights, x, None)))
+        return lambda: compiled(weights, x), np.asarray

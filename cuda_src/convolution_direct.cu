@@ -1,0 +1,69 @@
+// Convolution with few channels, and its gradient by x, on plain arithmetic: there a matrix tile would be mostly padding.
+// One thread owns all results of PIXELS pixels, and the weights lie in shared memory. There is one group.
+#include "ending.cuh"
+#include "window.cuh"
+
+constexpr int READ = BACKWARDS ? FILTERS : CHANNELS, WRITTEN = BACKWARDS ? CHANNELS : FILTERS, FOURS = (WRITTEN + 3) / 4;
+
+// The results pass through shared memory, so that they leave in whole lines.
+struct Board {
+    Run<real, 4> weights[TAPS * READ][FOURS];
+    real results[PIXELS * THREADS][WRITTEN | 1];
+};
+
+// a is x or the gradient of z, and b the weights. The ending's function is FUNCTION.
+KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
+    await_inputs();
+    using Values = Run<real, A_WIDTH>;
+    Board& board = *reinterpret_cast<Board*>(shared_memory());
+    for (unsigned i = threadIdx.x; i < TAPS * READ * FOURS * 4; i += THREADS) {
+        const unsigned to = i % (FOURS * 4), from = i / (FOURS * 4) % READ, tap = i / (FOURS * 4) / READ;
+        const unsigned place = BACKWARDS ? (tap * CHANNELS + to) * FILTERS + from : (tap * CHANNELS + from) * FILTERS + to;
+        board.weights[tap * READ + from][to / 4].values[to % 4] = to < WRITTEN ? b[place] : 0;
+    }
+    __syncthreads();
+
+    const int first = blockIdx.x * PIXELS * THREADS;
+    real sums[PIXELS][WRITTEN] = {};
+#pragma unroll(READ <= 4 ? 9 : 3)
+    for (unsigned tap = 0; tap < TAPS; tap++) {
+        Values seen[PIXELS][READ / A_WIDTH];
+#pragma unroll
+        for (int p = 0; p < PIXELS; p++) {
+            const int pixel = min(first + p * THREADS + int(threadIdx.x), pixels - 1);
+            const int other = BACKWARDS ? reader_pixel(pixel, tap) : source_pixel(pixel, tap);
+#pragma unroll
+            for (int c = 0; c < READ / A_WIDTH; c++) seen[p][c] = other < 0 ? Values{} : reinterpret_cast<const Values*>(a + other * READ)[c];
+        }
+#pragma unroll
+        for (int n = 0; n < READ * FOURS; n++) {
+            const int c = n / FOURS, f = n % FOURS * 4;
+            const Run<real, 4> w = board.weights[tap * READ + c][f / 4];
+#pragma unroll
+            for (int k = 0; k < 4 * PIXELS; k++)
+                if (f + k % 4 < WRITTEN) sums[k / 4][f + k % 4] += seen[k / 4][c / A_WIDTH].values[c % A_WIDTH] * w.values[k % 4];
+        }
+    }
+#pragma unroll
+    for (int n = 0; n < PIXELS * WRITTEN; n++) board.results[n / WRITTEN * THREADS + threadIdx.x][n % WRITTEN] = sums[n / WRITTEN][n % WRITTEN];
+    __syncthreads();
+
+    constexpr int AT_ONCE = THREADS / WRITTEN, ROUNDS = (PIXELS * THREADS + AT_ONCE - 1) / AT_ONCE;
+    const int line = threadIdx.x / WRITTEN, column = threadIdx.x % WRITTEN, count = min(PIXELS * THREADS, pixels - first);
+    if (line >= AT_ONCE) return;
+    const real bias = ending.bias ? ending.bias[column] : 0;
+    const real scale = ending.scale ? ending.scale[column] : 1, shift = ending.scale ? ending.shift[column] : 0;
+    const size_t start = size_t(first) * WRITTEN + column;
+    real slopes[BACKWARDS ? ROUNDS : 1];
+#pragma unroll
+    for (int n = 0; n < ROUNDS && BACKWARDS; n++)
+        slopes[n] = ending.sloped ? common_slope(ending.sloped_kind, ending.sloped[start + min(n * AT_ONCE + line, count - 1) * WRITTEN]) : 1;
+    constexpr int UNROLLED = BACKWARDS ? ROUNDS : 4;
+#pragma unroll UNROLLED
+    for (int n = 0; n < ROUNDS; n++) {
+        const int pixel = n * AT_ONCE + line;
+        if (pixel >= count) break;
+        const real z = board.results[pixel][column];
+        ending.out[start + pixel * WRITTEN] = BACKWARDS ? z * slopes[n * BACKWARDS] : activate(FUNCTION, z + bias) * scale + shift;
+    }
+}

@@ -1,0 +1,28 @@
+// Clipping and the optimiser's step, in one sweep over the flat parameters. One thread owns one parameter.
+#include "update.cuh"
+
+// Each of at most THREADS blocks sums the squares of its share of the gradients.
+KERNEL sum_squares(const real* gradients, double* squares, int count) {
+    await_inputs();
+    double total = 0;
+    for (unsigned i = thread_number(); i < count; i += gridDim.x * THREADS) total += double(gradients[i]) * gradients[i];
+    total = block_sum(total);
+    if (threadIdx.x == 0) squares[blockIdx.x] = total;
+}
+
+KERNEL update(real* weights, const real* gradients, real* first, real* second, const double* squares, const Pace* paces,
+              const StepState* state, int square_count, int regularised, int count, Update u) {
+    await_inputs();
+    real shrink = 1;
+    if (u.clip_norm) {
+        const double norm = sqrt(block_sum(threadIdx.x < square_count ? squares[threadIdx.x] : 0));
+        shrink = fmin(1.0, u.clip_norm / (norm + 1e-6));
+    }
+    const unsigned i = thread_number();
+    if (i >= count) return;
+    real w = weights[i], m = first[i], v = second[i];
+    update_one(u, paces[state->current], i < regularised, gradients[i] * shrink, w, m, v);
+    weights[i] = w;
+    first[i] = m;
+    second[i] = v;
+}

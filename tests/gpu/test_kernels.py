@@ -1,0 +1,136 @@
+"""The contract on sizes at which the GPU takes other paths: large tiles, shares of the depth, resident kernels."""
+
+import numpy as np
+import pytest
+
+import tmva_dnn as td
+from tmva_dnn.graph import Window
+
+from ..contract.dense_cases import dense
+from ..contract.image_cases import SAME, conv_case
+from ..contract.networks import Study
+from ..contract.sequence_cases import recurrent_case
+from ..contract.sketch import Case, Run, Sketch, infer
+from ..contract.targets import EXACT, Target, Variant, assert_close
+from ..contract.test_ops import check_training, expected_inference
+
+PLAIN = Variant(debug=False)
+
+
+def dense_case(events, inputs, outputs):
+    return Case(f"dense-{events}x{inputs}x{outputs}", lambda s: dense(s, s.input((inputs,)), outputs, "tanh"), events)
+
+
+CASES = [
+    *(dense_case(*sizes) for sizes in ((2100, 520, 1000), (3001, 301, 299), (9000, 70, 30), (100, 2250, 100))),
+    conv_case(40, (32, 18, 17), 32, (SAME, SAME), "tanh"),
+    conv_case(30, (32, 16, 16), 64, (SAME, SAME), "tanh"),
+    conv_case(300, (3, 31, 30), 10, (SAME, SAME), "tanh"),
+    recurrent_case("lstm", 64, 6, 30, 512, "rif"),
+    recurrent_case("gru_linear", 200, 5, 7, 333, "rif", direction="bidirectional"),
+    recurrent_case("lstm", 700, 4, 15, 100, "r", sequence=False),
+    recurrent_case("gru_linear", 700, 4, 6, 128, sequence=False),
+    recurrent_case("lstm", 1100, 3, 20, 260, "rif", layers=2),
+    recurrent_case("lstm", 9, 3, 5, 900, "rif", direction="reverse"),
+    recurrent_case("gru_linear", 9, 3, 5, 1000, "rif"),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_large(case, gpu):
+    for variant in (Variant(), EXACT):
+        backend, sketch = Target(gpu).backend(variant), Sketch(case, variant.dtype, training=True)
+        check_training(case, sketch, Run(sketch, backend, sketch.data + sketch.weights, 3), variant)
+        sketch = Sketch(case, variant.dtype, packed=True)
+        assert_close(infer(sketch, backend.engine(sketch.graph)), expected_inference(case), variant)
+
+
+def relative_error(gpu, **options):
+    random = np.random.default_rng(0)
+    x, weight = random.random((2048, 1024), np.float32), random.random((1024, 512), np.float32)
+    net = td.Network([td.Dense(512, bias=False)], (1024,), "regression", architecture=gpu, **options)
+    net.set_weights({"dense_1.weight": weight})
+    exact = x.astype(np.float64) @ weight
+    return np.linalg.norm(net.predict(x) - exact) / np.linalg.norm(exact)
+
+
+def test_tf32_is_off_unless_it_is_asked_for(gpu, device):
+    """All terms are positive, so that rounding towards zero would add up."""
+    assert relative_error(gpu) < 6e-7
+    if device.capability >= (8, 0):
+        assert 3e-6 < relative_error(gpu, precision="tf32") < 1e-3
+
+
+@pytest.mark.parametrize(("events", "width"), [(5, 20), (40, 700), (3000, 700)])
+def test_infinite_and_extreme_inputs_give_what_plain_arithmetic_gives(events, width, gpu):
+    x = np.random.default_rng(1).standard_normal((events, 40), np.float32)
+    x[0, 3], x[1, 4], x[2], x[3] = np.inf, -np.inf, x[2] * 1e30, x[3] * 1e-30
+    net = td.Network([td.Dense(width, "tanh"), td.Dense(width, "tanh"), td.Dense(1)], (40,), architecture="numpy")
+    expected = net.predict(x)
+    assert np.isfinite(expected).all()
+    assert_close({"y": net.to(gpu).predict(x)}, {"y": expected}, gpu)
+
+
+STUDIES = [
+    Study(
+        "resident-cluster",
+        [td.Dense(64, "tanh"), td.Dropout(0.2), td.Dense(50, "gelu"), td.Dense(4)],
+        (7,),
+        "multiclass",
+        batch=128,
+    ),
+    Study("resident-grid", [td.Dense(33, "tanh"), td.Dense(2, bias=False)], (19,), "regression", batch=300),
+    Study("resident-rounds", [td.Dense(9, "sigmoid"), td.Dense(1)], (3,), batch=5000),
+]
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=str)
+def test_resident_training(study, device, monkeypatch):
+    events = 3 * study.batch + 11
+    monkeypatch.setattr("tests.contract.networks.EVENTS", events)
+    monkeypatch.setattr(Study.events, "__defaults__", (events,))
+    assert (
+        "resident network" in study.network("cuda", PLAIN).explain(study.batch, training=True).steps[0].implementation
+    )
+    expected = study.trained("numpy", EXACT)
+    for variant in (PLAIN, EXACT):
+        assert_close(study.trained("cuda", variant), expected, variant, slack=10)
+
+
+CONVOLUTION = conv_case(6, (4, 10, 9), 8, (SAME, SAME), "tanh")
+
+
+@pytest.mark.parametrize(
+    "algorithms",
+    [
+        ("implicit", "implicit", "implicit"),
+        ("direct", "direct", "cudnn_algo_0"),
+        ("cudnn_implicit_gemm", "cudnn_algo_1", "cudnn_algo_1"),
+    ],
+    ids="-".join,
+)
+def test_convolution_algorithms_are_honoured(algorithms, gpu):
+    options = dict(zip(("conv_forward", "conv_backward_data", "conv_backward_filter"), algorithms, strict=True))
+    sketch = Sketch(CONVOLUTION, "float32", training=True)
+    run = Run(sketch, Target(gpu).backend(Variant(), **options), sketch.data + sketch.weights, 1)
+    check_training(CONVOLUTION, sketch, run, algorithms)
+    assert ", ".join(algorithms) in run.passes.explain()
+
+
+def test_an_algorithm_that_cannot_run_is_refused_by_name(gpu):
+    sketch = Sketch(conv_case(2, (40, 5, 5), 8, (SAME, Window(2, after=1))), "float32")
+    for name, reason in (("direct", "at most 16 channels"), ("cudnn_gemm", "uneven padding")):
+        with pytest.raises(td.OptionError, match=f"conv_forward='{name}'.*{reason}"):
+            Run(sketch, Target(gpu).backend(PLAIN, conv_forward=name))
+
+
+def test_cudnn_is_taken_wherever_it_has_the_op(gpu):
+    def implementations(layers, shape):
+        plan = td.Network([*layers, td.Flatten(), td.Dense(1)], shape, architecture=gpu).explain(32, training=True)
+        return {step.op: step.implementation for step in plan.steps}
+
+    found = implementations([td.Conv2D(8, 3), td.BatchNorm(), td.Activation("relu"), td.MaxPool2D(2)], (4, 8, 8))
+    found |= implementations([td.LSTM(5)], (4, 3))
+    for op in ("Conv", "BatchNorm", "Activation", "Pool", "Recurrent", "Dense"):
+        assert found[op].startswith(("cudnn", "cublas")) == (gpu == "cudnn"), found
+    assert implementations([td.GRU(5, linear_before_reset=False)], (4, 3))["Recurrent"].startswith("cuda")

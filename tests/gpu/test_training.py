@@ -1,0 +1,70 @@
+"""Replayed graphs, streaming, and where "auto" puts a model."""
+
+import numpy as np
+import pytest
+
+import tmva_dnn as td
+
+from ..contract.targets import assert_close
+
+NETWORKS = {
+    "resident": ([td.Dense(20, "tanh"), td.Dropout(0.1), td.Dense(1)], (6,)),
+    "replayed": ([td.LSTM(9), td.BatchNorm(), td.Dropout(0.1), td.Dense(30, "tanh"), td.Dense(1)], (4, 3)),
+    "images": ([td.Conv2D(4, 3, activation="tanh"), td.AveragePool2D(2), td.Flatten(), td.Dense(1)], (2, 6, 6)),
+}
+
+
+def fitted(name, architecture, **options):
+    layers, shape = NETWORKS[name]
+    x = np.random.default_rng(0).standard_normal((1003, *shape), np.float32)
+    net = td.Network(layers, shape, architecture=architecture, debug=False, **options)
+    y = x.reshape(len(x), -1)[:, 0] > 0
+    history = net.fit(x, y, epochs=2, batch_size=16, optimizer=td.SGD(0.02, momentum=0.5), progress=False)
+    return net.get_weights() | {"losses": np.float32(history.loss + history.validation_loss)}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_many_steps_agree_with_numpy_and_streaming_changes_nothing(name, gpu):
+    resident, streamed = fitted(name, gpu), fitted(name, gpu, data_limit=0)
+    assert_close(resident, fitted(name, "numpy", dtype="float64"), name, slack=10)
+    assert_close({"losses": streamed.pop("losses")}, {"losses": resident.pop("losses")}, name)
+    assert_close(streamed, resident, name, slack=0)
+
+
+def test_steps_are_replayed_not_launched(device, monkeypatch):
+    from tmva_dnn.backends.cuda.replay import Replay
+
+    replays, run = [], Replay.run
+    monkeypatch.setattr(Replay, "run", lambda self: (replays.append(self), run(self)))
+    fitted("replayed", "cuda")
+    assert len(set(replays)) <= 4 and len(replays) > 10
+
+
+def test_a_command_waits_only_for_those_that_touch_its_memory(device):
+    from tmva_dnn.backends.cuda.commands import LibraryCall
+    from tmva_dnn.backends.cuda.replay import predecessors
+
+    def command(reads, writes):
+        made = LibraryCall(print, ())
+        made.reads, made.writes = ([("arena", *span) for span in spans] for spans in (reads, writes))
+        return made
+
+    a, b, c, both = (0, 4), (4, 8), (8, 12), (0, 8)
+    queue = [command([], [a]), command([a], [b]), command([a], [c]), command([], [both]), command([c], [])]
+    assert predecessors(queue) == [[], [0], [0], [2, 1], [2]]
+
+
+def test_auto_takes_the_gpu_only_where_it_pays(device):
+    net = td.Network([td.Dense(300, "relu"), td.Dense(300, "relu"), td.Dense(1)], (28,))
+    assert not net.explain(1).architecture.startswith("cuda")
+    assert net.explain(10**7).architecture.startswith("cuda")
+    x = np.zeros((64, 28), np.float32)
+    assert net.fit(x, np.arange(64) % 2, epochs=1, progress=False).architecture != "cuda"
+
+
+def test_a_model_from_the_gpu_loads_elsewhere(gpu, tmp_path):
+    layers, shape = NETWORKS["replayed"]
+    net, x = td.Network(layers, shape, architecture=gpu), np.random.default_rng(0).standard_normal((50, *shape))
+    net.fit(x, np.arange(50) % 2, epochs=1, progress=False)
+    net.save(tmp_path / "net.npz")
+    assert_close({"y": td.load(tmp_path / "net.npz", "numpy").predict(x)}, {"y": net.predict(x)}, gpu)

@@ -1,0 +1,108 @@
+"""Chains of dense layers that are small enough for one kernel, which keeps all their weights in shared memory."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ....graph import FLOATS, Graph, Node, Tensor, ops
+from ....schedule.fusion import rebuilt
+from ....schedule.memory import round_up
+from ..commands import THREADS, Shape
+from .base import Commands, Family, GpuKernel, Operands, function_literal
+
+if TYPE_CHECKING:
+    from ..backend import CudaBackend
+
+EVENTS = 16
+_MOST_LAYERS = 16
+_STATIC_BYTES = 1024
+
+
+class Layer(NamedTuple):
+    inputs: int
+    outputs: int
+    function: ops.Activation
+    dropout: ops.Dropout | None = None
+
+
+def shared_bytes(layers: list[Layer], family: Family, *, training: bool) -> int:
+    """The sheets of chain.cuh."""
+
+    def pitch(columns: int, remainder: int = 4) -> int:
+        return round_up(columns - remainder, 16) + remainder
+
+    total = EVENTS * (pitch(round_up(layers[0].inputs, 16)) + training * (pitch(layers[-1].outputs) + pitch(1)))
+    for layer in layers:
+        wide = round_up(layer.outputs, 8)
+        total += (round_up(layer.inputs, 8) + 1) * pitch(wide, 8)
+        total += EVENTS * (pitch(round_up(layer.outputs, 16)) + training * pitch(wide))
+    return total * family.item
+
+
+def fits(layers: list[Layer], family: Family, *, training: bool) -> bool:
+    room = family.backend.device.shared_bytes - _STATIC_BYTES
+    return len(layers) <= _MOST_LAYERS and shared_bytes(layers, family, training=training) <= room
+
+
+def settings(layers: list[Layer], family: Family) -> dict[str, Any]:
+    described = []
+    for inputs, outputs, function, dropout in layers:
+        draw = (1 / (1 - dropout.rate), dropout.threshold, dropout.stream % 2**32) if dropout else (1.0, 0, 0)
+        described.append("{{{}, {}, {}, {!r}, {}u, {}u}}".format(inputs, outputs, function_literal(function), *draw))
+    return {"LAYER_LIST": ", ".join(described), "TENSOR_PRODUCTS": family.tensor_products}
+
+
+@dataclass(frozen=True)
+class DenseChain(ops.Op):
+    """Dense layers one after the other. The inputs are x and then each layer's weight and bias."""
+
+    functions: tuple[ops.Activation, ...]
+
+    def infer(self, x: Tensor, *arrays: Tensor | None) -> Tensor:
+        return x.shaped(*x.shape[:-1], self.layers((x, *arrays))[-1].outputs)
+
+    def layers(self, inputs: Any) -> list[Layer]:
+        return [Layer(*weight.shape, function) for weight, function in zip(inputs[1::2], self.functions, strict=True)]  # type: ignore[call-arg]
+
+
+def merged(graph: Graph, backend: "CudaBackend") -> Graph:
+    """For inference, replace each run of small dense layers by a DenseChain."""
+    readers = graph.readers()
+
+    def as_chain(node: Node | None) -> Node | None:
+        if (
+            node
+            and type(node.op) is ops.Dense
+            and len(node.inputs) <= 3
+            and all(graph.types[str(node.inputs[1])].shape)
+        ):
+            return Node(
+                node.name, DenseChain((node.op.activation,)), (*node.inputs, None)[:3], node.outputs, node.fused
+            )
+        return node if node and isinstance(node.op, DenseChain) else None
+
+    nodes: dict[str | None, Node] = {}
+    for node in graph.nodes:
+        source = node.inputs[0] if node.inputs else None
+        first, second = as_chain(nodes.get(source)), as_chain(node)
+        if first and second and len(readers[str(source)]) == 1 and (dtype := graph.types[str(source)].dtype) in FLOATS:
+            op = DenseChain(first.op.functions + second.op.functions)  # type: ignore[attr-defined]
+            inputs = first.inputs + second.inputs[1:]
+            if fits(op.layers(graph.typed(inputs)), Family(backend, dtype), training=False):
+                del nodes[source]
+                node = Node(first.name, op, inputs, node.outputs, (*first.fused, node.name, *node.fused))
+        nodes[next(filter(None, node.outputs))] = node
+    return rebuilt(graph, nodes.values())
+
+
+class ChainKernel(GpuKernel):
+    op = DenseChain
+    name = "cuda, resident"
+
+    def forward(self, o: Operands) -> Commands:
+        layers, count = self.problem.op.layers(self.problem.inputs), len(self.problem.inputs)
+        rows = self.problem.output.count(o.events) // layers[-1].outputs
+        needed = shared_bytes(layers, self.family, training=False)
+        resident = min(max(self.device.shared_bytes // (needed + _STATIC_BYTES), 1), 4) * self.device.processors
+        shape = Shape((min(-(-rows // EVENTS), resident),), THREADS, needed)
+        operands = {"x": o.x[0], "y": o.y[0], "events": rows, "weights": o.x[1:count:2], "biases": o.x[2:count:2]}
+        yield self.family.launch("chain", "chain_forward", shape, settings(layers, self.family), **operands)

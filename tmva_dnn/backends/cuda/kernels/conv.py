@@ -1,0 +1,76 @@
+"""Convolution: each of its three passes takes the algorithm that was asked for, or the one that is found fastest."""
+
+from ....errors import ArchitectureError, OptionError
+from ....graph import ops
+from ....schedule import Memory
+from ..libraries import cudnn
+from . import cudnn_conv, timing
+from .base import Commands, Operands
+from .conv_methods import PASSES, Direct, Implicit, Method
+from .dense import Affine
+from .pool import Windowed
+
+ALGORITHMS = {
+    option: ("implicit", *["direct"] * (option != PASSES[2]), *cudnn_conv.NUMBERS[option]) for option in PASSES
+}
+_WORTH_TIMING = 1 << 27
+"""The multiply-adds below which `cuda` takes its own algorithm unseen."""
+
+
+class Conv(Windowed, Affine):
+    op = ops.Conv
+
+    def book(self, memory: Memory) -> None:
+        problem = self.problem
+        needed = True, problem.wants(0), problem.wants(1) or problem.wants(2)
+        self.methods = {option: self._chosen(option) for option, need in zip(PASSES, needed, strict=True) if need}
+        self.scratchpads = {
+            option: self.scratch(memory, option, method.scratch, "forward" if option == PASSES[0] else "backward")
+            for option, method in self.methods.items()
+        }
+        self.book_spare_weight(memory)
+        self.name = ", ".join(method.name for method in self.methods.values())
+
+    def forward(self, o: Operands) -> Commands:
+        return self._run(o, PASSES[0], o.x[0], o.x[1], self.ending(o))
+
+    def backward(self, o: Operands) -> Commands:
+        yield from self.unwind(o)
+        if o.dx[0]:
+            yield from self._run(o, PASSES[1], o.dy[0], o.x[1], self.data_ending(o))
+        if o.dx[1] or o.dx[2]:
+            yield from self._run(o, PASSES[2], o.x[0], o.dy[0], self.weight_ending(o))
+
+    def _run(self, o: Operands, option: str, *arguments: object) -> Commands:
+        return self.methods[option](self.shape(o)[0], self.at(o, self.scratchpads[option]), *arguments)  # type: ignore[arg-type]
+
+    def _chosen(self, option: str) -> Method:
+        problem, backend = self.problem, self.backend
+        if (name := getattr(backend.options, option)) != "auto":
+            try:
+                method = self._method(option, name)
+            except ArchitectureError as error:
+                raise OptionError(f"{option}={name!r}: {error}") from None
+            if reason := self._objection(method):
+                raise OptionError(f"{option}={name!r} cannot be honoured: {reason}")
+            return method
+        ours = self._usable(option, [name for name in ("direct", "implicit") if name in ALGORITHMS[option]])
+        work = problem.op.work(problem.inputs, problem.outputs, problem.capacity)
+        if not backend.prefers_libraries and work < _WORTH_TIMING:
+            return ours[0]
+        theirs = self._usable(option, cudnn_conv.trusted(option)) if cudnn.LIBRARY.present else []
+        return timing.fastest((theirs or ours[:1]) if backend.prefers_libraries else ours + theirs)
+
+    def _usable(self, option: str, names: list[str]) -> list[Method]:
+        return [method for method in (self._method(option, name) for name in names) if not self._objection(method)]
+
+    def _method(self, option: str, name: str) -> Method:
+        kind = {"implicit": Implicit, "direct": Direct}.get(name, cudnn_conv.CudnnMethod)
+        return kind(self.problem, self.family, option, name)
+
+    def _objection(self, method: Method) -> str | None:
+        limit, needed = self.backend.options.scratchpad_limit, method.scratch * self.family.item
+        limit = self.device.total_bytes // 16 if limit is None else limit
+        return method.objection or (
+            f"it needs {needed} bytes, and scratchpad_limit is {limit}" if needed > limit else None
+        )

@@ -1,0 +1,86 @@
+"""Our algorithms for the passes of a convolution."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ....schedule.memory import round_up
+from ...base import Problem
+from ..commands import Ref, Shape
+from .base import Commands, Family, function_literal
+from .pool import window_settings
+from .product import Tiled
+
+PASSES = ("conv_forward", "conv_backward_data", "conv_backward_filter")
+_DIRECT_THREADS = 128
+
+
+class Method(ABC):
+    """One algorithm for the pass that `option` names. `scratch` counts elements; `objection` says why it cannot run."""
+
+    scratch = 0
+    objection: str | None = None
+
+    def __init__(self, problem: Problem, family: Family, option: str, name: str) -> None:
+        self.problem, self.family, self.option, self.name = problem, family, option, name
+        self.events, *self.image, self.channels = problem.input(0).sized(problem.capacity)
+        _, *self.slid, self.filters = problem.output.sized(problem.capacity)
+        self.taps, self.groups = math.prod(window.kernel for window in problem.op.windows), problem.op.groups
+        self.settings = window_settings(problem) | {"CHANNELS": self.channels, "FILTERS": self.filters}
+        self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> None: ...
+
+    @abstractmethod
+    def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
+        """a and b are x and the weights, the gradient of z and the weights, or x and the gradient of z."""
+
+
+class Implicit(Method):
+    """A matrix product that gathers its patches as it goes."""
+
+    lean = False
+
+    def prepare(self) -> None:
+        channels, filters, family = self.channels // self.groups, self.filters // self.groups, self.family
+        backwards = self.option == PASSES[1]
+        rows, depth = self._sizes(self.events)
+        self.tiled = Tiled(family, rows, channels if backwards else filters, depth, self.groups, lean=self.lean)
+        self.scratch = self.tiled.scratch
+        self.settings |= {"GROUPS": self.groups, "PASS": self.option.removeprefix("conv_").upper()}
+        self.settings |= {"A_WIDTH": family.width(filters if backwards else channels), "B_WIDTH": family.width(filters)}
+
+    def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
+        return self.tiled.launch("convolution", self.settings, {"a": a, "b": b}, *self._sizes(events), scratch, ending)
+
+    def _sizes(self, events: int) -> tuple[int, int]:
+        """The rows and the depth."""
+        if self.option == PASSES[1]:
+            return events * math.prod(self.image), self.taps * self.filters // self.groups
+        sizes = events * math.prod(self.slid), self.taps * self.channels // self.groups
+        return sizes if self.option == PASSES[0] else sizes[::-1]
+
+
+class Direct(Method):
+    """A thread computes all channels of its pixels."""
+
+    def prepare(self) -> None:
+        backwards, family = self.option == PASSES[1], self.family
+        read, written = (self.filters, self.channels) if backwards else (self.channels, self.filters)
+        self.pixels = math.prod(self.image if backwards else self.slid)
+        plenty = self.events * self.pixels >= 2048 * family.backend.device.processors
+        self.each = 2 if plenty and family.item == 4 else 1
+        elements = self.taps * read * round_up(written, 4) + self.each * _DIRECT_THREADS * (written | 1)
+        self.shared_bytes = elements * family.item
+        if self.groups > 1 or read > 16 or not 0 < written <= 32 or self.shared_bytes > 48 << 10:
+            self.objection = "it is for one group, from at most 16 channels to at most 32, and a small window"
+        self.settings |= {"BACKWARDS": backwards, "PIXELS": self.each, "A_WIDTH": family.width(read)}
+        self.settings["FUNCTION"] = function_literal(self.problem.op.activation)
+
+    def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
+        pixels = events * self.pixels
+        shape = Shape((-(-pixels // (self.each * _DIRECT_THREADS)),), _DIRECT_THREADS, self.shared_bytes)
+        yield self.family.launch(
+            "convolution_direct", "convolve", shape, self.settings, a=a, b=b, pixels=pixels, **ending
+        )

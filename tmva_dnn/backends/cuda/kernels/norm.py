@@ -1,0 +1,83 @@
+"""Batch normalisation along the last axis, and the column sums that its kernels also give."""
+
+import math
+from typing import Any
+
+from ....graph import ops
+from ....schedule import Memory
+from ..commands import THREADS, Command, Ref, Shape
+from .base import Commands, Family, GpuKernel, Operands, kind_of
+
+
+class Table:
+    """How blocks share out a matrix of up to `rows` rows. `scratch` counts the elements that their sums need."""
+
+    def __init__(self, family: Family, rows: int, channels: int) -> None:
+        self.family, self.channels, self.across = family, channels, -(-channels // 32)
+        self.part_count = self._blocks(rows, 1)
+        self.scratch = self.part_count * channels * 24 // family.item
+
+    def launch(
+        self, name: str, rows: int, parts: Ref | None, blocks: int | None = None, /, **arguments: Any
+    ) -> Command:
+        sizes = {
+            "parts": parts,
+            "part_count": self.part_count,
+            "rows": rows,
+            "channels": self.channels,
+            "stride": self.channels,
+        }
+        shape = Shape((blocks or self._blocks(rows, 4), self.across))
+        return self.family.launch("normalization", name, shape, **sizes | arguments)
+
+    def column_sums(self, rows: int, matrix: Ref, parts: Ref, sums: Ref, stride: int) -> Commands:
+        yield self.launch("sum_gradients", rows, parts, self.part_count, dy=matrix, stride=stride)
+        yield self.launch("finish_gradients", rows, parts, 1, dbeta=sums)
+
+    def _blocks(self, rows: int, per_processor: int) -> int:
+        lines = THREADS // max(min(self.channels, 32), 1)
+        return max(
+            1,
+            min(-(-rows // (4 * lines)), per_processor * self.family.backend.device.processors // max(self.across, 1)),
+        )
+
+
+class BatchNorm(GpuKernel):
+    op = ops.BatchNorm
+    can_slope = True
+
+    def book(self, memory: Memory) -> None:
+        problem = self.problem
+        *leading, channels = problem.input(0).sized(problem.capacity)
+        self.table = Table(self.family, math.prod(leading), channels)
+        self.saved = memory.workspace("moments", (2, channels), self.dtype) if problem.training else None
+        self.sums = self.scratch(memory, "sums", self.table.scratch * problem.training)
+        self.gradient_sums = self.scratch(
+            memory, "gradient sums", self.table.scratch * any(problem.gradients), "backward"
+        )
+
+    def forward(self, o: Operands) -> Commands:
+        table, rows, parts = self.table, self.rows(o), self.at(o, self.sums)
+        operands = dict(zip(("x", "gamma", "beta", "mean", "variance"), o.x, strict=False))
+        operands |= {"y": o.y[0], "epsilon": self.problem.op.epsilon, **self._padding(o)}
+        if self.saved:
+            yield table.launch("sum_moments", rows, parts, table.part_count, x=o.x[0], **self._padding(o))
+            operands |= {"saved": self.at(o, self.saved), "momentum": self.momentum(o)}
+        yield table.launch("normalise_batch" if self.saved else "normalise_running", rows, parts, **operands)
+
+    def backward(self, o: Operands) -> Commands:
+        table, rows, parts = self.table, self.rows(o), self.at(o, self.gradient_sums)
+        operands = {"dy": o.dy[0], "x": o.x[0], "saved": self.at(o, self.saved), **self._padding(o)}
+        yield table.launch("sum_gradients", rows, parts, table.part_count, **operands)
+        operands |= {"gamma": o.x[1], "dx": o.dx[0], "dgamma": o.dx[1], "dbeta": o.dx[2]}
+        yield table.launch("finish_gradients", rows, parts, sloped_kind=kind_of(self.slope or ops.IDENTITY), **operands)
+
+    def rows(self, o: Operands) -> int:
+        return math.prod(self.shape(o)[:-1])
+
+    def momentum(self, o: Operands) -> float:
+        events = self.shape(o)[0]
+        return float(self.problem.op.momentum * events / max(o.batch, events))
+
+    def _padding(self, o: Operands) -> dict[str, Any]:
+        return {"lengths": o.x[5], "steps": self.shape(o)[1]} if o.x[5] else {}

@@ -1,0 +1,65 @@
+"""Brings callers' arrays, on the host or on the device, to where kernels can use them, and results back."""
+
+from typing import TYPE_CHECKING, Any
+
+from ...errors import DataError
+from ...inputs import on_device
+from . import commands
+from .arrays import DeviceArray, Foreign, await_producers, dense, download, hold_producers, upload
+from .commands import Ref
+from .driver import STREAM, call, cu
+from .kernels.base import Family
+from .kernels.walks import copy
+from .sources import C_TYPES
+
+if TYPE_CHECKING:
+    from .backend import CudaBackend
+
+VECTOR_BYTES = 16
+
+
+class Staging:
+    """The arrays of one call. Only those that are on the host, misaligned, strided or of another type are copied."""
+
+    def __init__(self, backend: "CudaBackend") -> None:
+        self.backend, self.device = backend, backend.device
+        self._foreign: list[Foreign] = []
+        self._copies: list[DeviceArray] = []
+        self._results: list[tuple[Any, DeviceArray]] = []
+        self._uploaded = False
+
+    def address(self, array: Any, dtype: str, *, read: bool = True, written: bool = False) -> int:
+        given = Foreign(array) if on_device(array) else array
+        if isinstance(given, Foreign):
+            await_producers(self.device, [given])
+            self._foreign.append(given)
+            if given.dtype == dtype and not given.strides and not given.address % VECTOR_BYTES:
+                return int(given.address)
+        self._copies.append(own := DeviceArray(self.device, given.shape, dtype))
+        if read and isinstance(given, Foreign):
+            self._convert(given, own)
+        elif read:
+            upload(self.device, own.address, given)
+            self._uploaded = True
+        if written:
+            self._results.append((given, own))
+        return own.address
+
+    def finish(self) -> None:
+        for given, own in self._results:
+            if isinstance(given, Foreign):
+                call(cu.cuMemcpyDtoDAsync, given.address, own.address, own.nbytes, STREAM)
+            else:
+                download(self.device, own.address, given)
+        if self._uploaded:
+            call(cu.cuStreamSynchronize, STREAM)
+        hold_producers(self.device, self._foreign)
+
+    def _convert(self, given: Foreign, own: DeviceArray) -> None:
+        strides = given.strides or dense(given.shape)
+        reach = sum(abs(stride) * size for stride, size in zip(strides, given.shape, strict=True))
+        if given.dtype.name not in C_TYPES or given.address % given.dtype.itemsize or reach >= 2**31:
+            raise DataError(f"cannot convert this device array of {given.dtype}; pass a contiguous one of {own.dtype}")
+        family = Family(self.backend, given.dtype.name)
+        launch = copy(family, given.shape, Ref("from", 0, 0, 1), strides, Ref("to", 0, 0, 1), result=own.dtype.name)
+        commands.run(self.device, [launch], {"from": given.address, "to": own.address})
