@@ -95,7 +95,7 @@ class Model:
         """Write a standalone C++17 header. `lengths` is as for `graph`; docs/cpp.md has the options."""
         from .formats import cpp
 
-        cpp.write(self.graph(lengths), path, **options)
+        cpp.write(self.graph(lengths), path, self.labels, **options)
 
     def _stored(self) -> dict[str, Any]:
         graph = self._graph

@@ -55,6 +55,12 @@ def test_demo_ends_with_its_report(run):
     assert sorted(os.listdir("demo")) == ["model.npz", "report.html"]
 
 
+def test_a_missing_extra_is_named_before_training(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "'plot' extra" in run(TRAIN.replace("--no-report", ""), check=False).err
+    assert not Path("net.npz").exists()
+
+
 def weights(path="net.npz"):
     return np.concatenate([array.ravel() for array in td.load(path).get_weights().values()])
 
@@ -193,10 +199,8 @@ def test_sigterm_leaves_a_model_from_which_the_same_command_goes_on(run):
 @pytest.mark.parametrize("memory", ["1GB", "100kB"])
 def test_two_ranks_share_the_events_and_one_writes(run, memory):
     pytest.importorskip("mpi4py")
-    with command(
-        f"{TRAIN} -q --epochs 25 --patience 25 --learning-rate 0.01 --transform G --validation 60 --test 0.04 --memory {memory}",
-        2,
-    ) as process:
+    options = "--epochs 25 --patience 25 --learning-rate 0.01 --transform G --validation 60 --test 0.04"
+    with command(f"{TRAIN} -q {options} --memory {memory}", 2) as process:
         out, err = process.communicate(timeout=120)
     assert process.returncode == 0, err
     assert out.count("test AUC") == 1 and "2 ranks" in out

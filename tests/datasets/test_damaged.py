@@ -62,6 +62,20 @@ def test_corrupt_bytes_give_our_errors_only(path):
     assert survived < EXAMPLES
 
 
+def test_lists_whose_bounds_are_corrupt_are_refused(tmp_path):
+    with uproot.recreate(tmp_path / "a.root", compression=None) as file:
+        file.mktree("t", {"a": "f8", "pt": "var * float64"}).extend(
+            {"a": np.ones(3), "pt": ak.Array([[1.0], [2], [3]])}
+        )
+    with uproot.open(tmp_path / "a.root") as file:
+        second = file["t"]["pt"].basket_key(0).fKeylen + 8
+    whole, offsets = (tmp_path / "a.root").read_bytes(), np.array([second, second + 8], ">i4").tobytes()
+    assert whole.count(offsets) == 1
+    (tmp_path / "a.root").write_bytes(whole.replace(offsets, np.array([1 << 30, second + 8], ">i4").tobytes()))
+    with pytest.raises(td.FormatError, match=r"a\.root:t: the lists of 'pt' are damaged"):
+        read(tmp_path / "a.root")
+
+
 @pytest.mark.parametrize(
     "content", [b"", b"a,pt\n1,2\n", b"root" + bytes(400), b"<html>Not Found</html>" * 50], ids=len
 )

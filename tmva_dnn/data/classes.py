@@ -38,7 +38,7 @@ def discover(origins: Iterable[Origin], label: str) -> tuple[Any, ...]:
                     valid = (numbers >= 0) & (numbers < _MOST_CLASSES) & (numbers == np.floor(numbers))
                     rule = f"the label must count from 0 (or write '{label} == 1', or list its values in classes)"
                     rows.refuse(~valid, values, rule)
-                    values = numbers.astype(np.int64)
+                    values = np.array([int(numbers.max())])
                 else:
                     rows.refuse(np.isin(values, ("", "nan")), values, f"the label {label!r} must not be empty")
             found.update(np.unique(values).tolist())
@@ -57,6 +57,12 @@ def discover(origins: Iterable[Origin], label: str) -> tuple[Any, ...]:
 def numbered(rows: Rows, label: str, classes: Sequence[Any]) -> Array:
     """Each event's place among the classes."""
     values = rows.scalar("label", label, stored=True)
+    if (
+        values.dtype.kind in "iu"
+        and classes == tuple(range(len(classes)))
+        and 0 <= values.min() <= values.max() < len(classes)
+    ):
+        return values.astype(np.int64)
     places = {value: place for place, value in enumerate(classes)}
     distinct, inverse = np.unique(values, return_inverse=True)
     y: Array = np.array([places.get(value, -1) for value in distinct.tolist()])[inverse]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, require
+from ..errors import DataError, FormatError, require
 from ..records import Array
 
 
@@ -65,6 +65,8 @@ def _from_awkward(name: str, given: Any) -> Column:
     ak = require("awkward", "root")
     if given.fields:
         raise DataError(f"{name} is a record; choose among {', '.join(f'{name}.{field}' for field in given.fields)}")
+    if not ak.is_valid(given):
+        raise FormatError(f"the lists of {name!r} are damaged: their bounds do not fit their content")
     counts = None
     try:
         if given.ndim > 1 and not given.layout.purelist_isregular:

@@ -99,7 +99,8 @@ def _reordered(own: Input, wanted: Input) -> Input:
     offered = {v.expression: v for v in own.variables} | {v.name: v for v in own.variables}
     found = [offered.get(v.name) or offered.get(v.expression) for v in wanted.variables]
     lacking = [v.name for v, match in zip(wanted.variables, found, strict=True) if match is None]
-    surplus = [v.name for v in own.variables if v not in found]
+    used = set(found)
+    surplus = [v.name for v in own.variables if v not in used]
     if lacking or surplus:
         raise DataError(
             f"the dataset's variables are not the model's (lacking: {listed(lacking)}; surplus: {listed(surplus)}); "

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..errors import DataError, FormatError, nearest, require
 from .columns import Column, as_column
 from .table import Table, listed, readable
@@ -113,9 +115,17 @@ class _Tree(_RootTable):
             isinstance(kind, uproot.AsObjects) and not isinstance(kind.model, uproot.containers.AsContainer)
         ):
             raise DataError(f"the branch {name!r} of {self.name} holds {branch.typename}, not numbers")
+        if isinstance(kind, uproot.AsJagged):
+            kind.hook_after_basket_array = _check_basket
         library = "np" if isinstance(kind, uproot.AsDtype) else "ak"
         array = branch.array(entry_start=entries.start, entry_stop=entries.stop, library=library)
         return array if leaf is None else array[leaf]
+
+
+def _check_basket(*, output: Any, branch: Any, **_: Any) -> None:
+    """uproot would allocate whatever a basket's offsets ask for, and leave unfilled what the basket lacks."""
+    if (np.diff(output.offsets.astype(np.int64), prepend=0, append=len(output.content)) < 0).any():
+        raise FormatError(f"the lists of {branch.name!r} are damaged: their bounds lie outside their basket")
 
 
 def _qualified(branch: Any) -> str:

@@ -92,6 +92,8 @@ def readable(name: str, kind: str) -> Iterator[None]:
     """Readers of binary formats meet damage with exceptions of any type; make one clear error of them."""
     try:
         yield
+    except FormatError as error:
+        raise (error if name in str(error) else FormatError(f"cannot read {name}: {error}")) from None
     except (Error, FileNotFoundError, PermissionError, ImportError):
         raise
     except Exception as error:
