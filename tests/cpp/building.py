@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tmva_dnn.backends.cpu.instruction_sets import usable
+from tmva_dnn.graph import Size
 
 STRICT = ("-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
 _WIDTHS = {"avx512": ("-march=skylake-avx512",), "avx2": ("-mavx2", "-mfma")}
@@ -31,6 +32,12 @@ def compiled(folder, compiler, *flags, **sources):
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0 and not result.stderr, result.stderr[:4000]
     return folder / "program"
+
+
+def output_of(program, *arguments):
+    done = subprocess.run([program, *arguments], cwd=program.parent, capture_output=True)
+    assert done.returncode == 0 and not done.stderr, done.stderr.decode()[:4000]
+    return done.stdout
 
 
 def fixed_events(arrays):
@@ -74,6 +81,17 @@ class Batch:
 
     def call(self, key, namespace, inputs, sizes, like):
         self.calls[key] = Call(namespace, [np.asarray(x, order="C") for x in inputs], list(sizes), list(like))
+
+    def call_model(self, key, namespace, model, inputs, like):
+        """A call with the open sizes that the arrays' shapes imply. `inputs` are by name."""
+        graph = model.graph()
+        arrays = [*(np.asarray(inputs[name], graph.types[name].dtype) for name in graph.inputs), *like]
+        sizes = {"events": fixed_events(arrays)}
+        for name, array in zip(graph.inputs + graph.outputs, arrays, strict=True):
+            for size, given in zip(graph.types[name].shape, array.shape, strict=True):
+                if isinstance(size, Size) and {str(size)} == size.names:
+                    sizes[str(size)] = given
+        self.call(key, namespace, arrays[: len(graph.inputs)], sizes.values(), like)
 
     def run(self, compiler, *flags, runner=()):
         """The Result of each call, by its key."""

@@ -23,6 +23,10 @@ _PREAMBLE = """\
 #error "This model needs IEEE arithmetic: compile the file that includes it with -fno-fast-math."
 #endif
 
+#ifdef __CLING__
+#pragma cling optimize(2)
+#endif
+
 // Files that are compiled for different vector widths get separate copies of the code.
 #undef TMVA_DNN_VECTORS
 #if defined(__AVX512F__)
@@ -32,6 +36,15 @@ _PREAMBLE = """\
 #else
 #define TMVA_DNN_VECTORS vectors_128
 #endif
+"""
+
+_QUIET = """\
+#pragma GCC diagnostic push
+#if __GNUC__ == 12  // It warns of its own AVX-512 intrinsics.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+{}#pragma GCC diagnostic pop
 """
 
 
@@ -92,6 +105,6 @@ def _wrapped(name: str, dtype: str) -> str:
         macros = sorted({"TMVA_DNN_DOUBLE", *re.findall(r"^#define (\w+)", body, re.MULTILINE)})
         hide = "".join(f'#pragma push_macro("{macro}")\n#undef {macro}\n' for macro in macros)
         restore = "".join(f'#pragma pop_macro("{macro}")\n' for macro in macros)
-        body = hide + "#define TMVA_DNN_DOUBLE\n" * (dtype == "float64") + body + restore
+        body = hide + "#define TMVA_DNN_DOUBLE\n" * (dtype == "float64") + _QUIET.format(body) + restore
     space = "::".join([namespace(), *inner])
     return f"#ifndef {guard}\n#define {guard}\n{includes}namespace {space} {{\n{body}}}\n#endif\n"
