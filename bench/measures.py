@@ -24,7 +24,7 @@ def time_training(timed, kind, workload, contender, threads, column=None, **opti
     count = workload.batch * workload.batches
     x, y = workload.events(count), workload.labels(count)
     train = peers.build(contender, "trainer", workload, x, y, workload.batch, threads, **options)
-    if contender in ("jax", "pytorch_compiled"):
+    if contender in ("jax", "jax_stepwise", "pytorch_compiled"):
         train(1)  # Compiles.
     start = time.perf_counter()
     assert np.isfinite(train(1))

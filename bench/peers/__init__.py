@@ -18,10 +18,11 @@ _CONTENDERS = {
     "pytorch_packed": ("pytorch", ("torch",), {"packed": True}),
     "pytorch_compiled": ("pytorch", ("torch",), {"compiled": True}),
     "jax": ("xla", ("jax",), {}),
+    "jax_stepwise": ("xla", ("jax",), {"scan": False}),
     "onnxruntime": ("ort", ("onnx", "onnxruntime"), {}),
     "openvino": ("vino", ("onnx", "openvino"), {}),
 }
-PREDICTORS = list(_CONTENDERS)
+PREDICTORS = [name for name in _CONTENDERS if name != "jax_stepwise"]
 TRAINERS = [name for name in _CONTENDERS if name not in ("onnxruntime", "openvino")]
 QUANTIZERS = [US, "pytorch", "onnxruntime"]
 
@@ -33,6 +34,8 @@ def build(contender, what, workload, *arguments, **options):
         pytest.importorskip(name)
     if own.get("channels_last") and len(workload.shape) != 3:
         pytest.skip("only images have a second layout")
+    if contender == "jax_stepwise" and not workload.images:
+        pytest.skip("only convolutions are slower inside a scan")
     if own.get("packed") and not (workload.ragged and workload.recurrent):
         pytest.skip("only the ragged input of a recurrent layer can be packed")
     if own.get("compiled") and workload.recurrent:

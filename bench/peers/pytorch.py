@@ -36,6 +36,8 @@ class _Recurrent(nn.Module):
                     f"bias_hh_{suffix}": np.pad(inner, (columns - len(inner), 0)),
                 }
                 _filled(self.cell, **arrays)
+                # Training a second bias that is only added to the first would double its steps.
+                getattr(self.cell, f"bias_hh_{suffix}").requires_grad_(bool(len(inner)))
 
     def forward(self, x, lengths=None):
         if self.packed:

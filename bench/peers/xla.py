@@ -1,4 +1,4 @@
-"""JAX. A whole epoch is one compiled scan. Its threads are limited only by the CPUs that the process keeps to."""
+"""JAX. A whole epoch is one compiled scan, or each step a call. Only the process's CPUs limit its threads."""
 
 import jax
 import jax.numpy as jnp
@@ -145,30 +145,33 @@ def predictor(workload, x, threads):
     return lambda x: np.asarray(compiled(x, lengths))
 
 
-def trainer(workload, x, y, batch, threads, *, validation=None):
+def trainer(workload, x, y, batch, threads, *, validation=None, scan=True):
     def loss(weights, x, y, lengths=None, key=None):
         return _LOSSES[workload.task](_logits(workload, weights, x, lengths, key), y).mean()
 
+    def step(state, columns, rows):
+        w, m, v, t = state
+        key = jax.random.fold_in(jax.random.key(0), t.astype(int))
+        value, g = jax.value_and_grad(loss)(w, *jax.tree.map(lambda column: column[rows], columns), key)
+        new = jax.tree.map(lambda *arrays: _updated(workload.optimizer, t, *arrays), w, m, v, g)
+        return (*jax.tree.transpose(jax.tree.structure(w), None, new), t + 1), value
+
     def epoch(state, columns, order):
-        def step(state, rows):
-            w, m, v, t = state
-            key = jax.random.fold_in(jax.random.key(0), t.astype(int))
-            value, g = jax.value_and_grad(loss)(w, *jax.tree.map(lambda column: column[rows], columns), key)
-            new = jax.tree.map(lambda *arrays: _updated(workload.optimizer, t, *arrays), w, m, v, g)
-            return (*jax.tree.transpose(jax.tree.structure(w), None, new), t + 1), value
+        return lax.scan(lambda state, rows: step(state, columns, rows), state, order)
 
-        return lax.scan(step, state, order)
-
-    compiled, evaluate, random = jax.jit(epoch, donate_argnums=0), jax.jit(loss), np.random.default_rng(0)
-    weights = jax.tree.map(jnp.copy, _weights(workload))
+    compiled = jax.jit(epoch if scan else step, donate_argnums=0)
+    evaluate, random, weights = jax.jit(loss), np.random.default_rng(0), jax.tree.map(jnp.copy, _weights(workload))
     columns, validation = jax.tree.map(jnp.asarray, ((x, y, workload.lengths(len(x))), validation))
     state = (weights, *(jax.tree.map(jnp.zeros_like, weights) for _ in range(2)), jnp.ones((), workload.dtype))
 
     def train(epochs):
         nonlocal state
         for _ in range(epochs):
-            state, losses = compiled(state, columns, random.permutation(len(x)).reshape(-1, batch))
+            order, losses = random.permutation(len(x)).reshape(-1, batch), []
+            for rows in [order] if scan else order:
+                state, value = compiled(state, columns, rows)
+                losses.append(value)
             assert validation is None or np.isfinite(evaluate(state[0], *validation))
-        return float(np.mean(np.asarray(losses)))
+        return float(np.mean(losses))
 
     return train
