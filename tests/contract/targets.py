@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tmva_dnn.backends.cpu.instruction_sets import usable
 from tmva_dnn.backends.options import Options
 from tmva_dnn.backends.registry import Placement
+from tmva_dnn.errors import ArchitectureError
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
 
@@ -37,10 +39,9 @@ class Target(NamedTuple):
 
 def _cpu_targets():
     try:
-        from tmva_dnn.backends.cpu.instruction_sets import usable
-    except ImportError:
+        return [Target("cpu", name) for name in usable()] or [Target("cpu")]
+    except ArchitectureError:
         return [Target("cpu")]
-    return [Target("cpu", name) for name in usable()] or [Target("cpu")]
 
 
 REFERENCE = Target("numpy")

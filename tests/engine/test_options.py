@@ -115,7 +115,8 @@ def test_an_option_of_an_architecture_shows_in_the_plan_or_is_refused_by_name(na
         net = td.Network([td.Conv2D(40, 3, padding=1)] * 2 + [td.Flatten(), td.Dense(1)], IMAGE, architecture=cpu)
         return net.to(cpu, **{"threads": 1, "debug": False} | options).explain(64, training=True)
 
-    value = {"threads": 2, "device": 1, "precision": "bf16", "scratchpad_limit": 0, "debug": True}.get(name, "im2col")
+    others = {"threads": 2, "device": 1, "precision": "bf16", "scratchpad_limit": 0, "data_limit": 0, "debug": True}
+    value = "im2col" if name.startswith("conv") else others[name]
     try:
         assert plan(**{name: value}) != plan()
     except td.OptionError as error:
