@@ -22,6 +22,7 @@ class Model:
     """A graph with constant weights on an architecture. Any number of threads may call it at once."""
 
     _shortcut: Any
+    _with_lengths: Runner | None
 
     def __init__(self, graph: Graph, architecture: str = "auto", threads: int | None = None, **options: Any) -> None:
         self._graph = graph
@@ -48,6 +49,8 @@ class Model:
         """The first output for events x: an array, a dict of arrays for several inputs, a table or a dataset."""
         if lengths is None and self._shortcut is not None and (y := self._shortcut(x)) is not None:
             return y
+        if self._with_lengths and type(x) is np.ndarray and type(lengths) is np.ndarray and not x.dtype.names:
+            return self._with_lengths.run([x, lengths])[0]
         if self._is_table(x):
             if lengths is not None:
                 raise DataError("lengths must be left out for a table or dataset; a Collection supplies them")
@@ -56,6 +59,8 @@ class Model:
         y = runner.run(arrays)[0]
         if lengths is None:
             self._shortcut = runner.shortcut
+        elif len(arrays) == 2 and arrays[0] is x and arrays[1] is lengths:
+            self._with_lengths = runner
         return y
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,7 +123,8 @@ class Model:
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_runners", "_shortcut")}
+        engines = ("_runners", "_shortcut", "_with_lengths")
+        state = {name: value for name, value in vars(self).items() if name not in engines}
         return state | {"_placement": (self._placement.requested, self._placement.options)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -137,7 +143,7 @@ class Model:
     def _forget(self) -> None:
         """Drop the engines, which hold packed copies of the weights."""
         self._runners: dict[tuple[str, ...], Runner] = {}
-        self._shortcut = None
+        self._shortcut = self._with_lengths = None
 
     def _runner(self, padded: tuple[str, ...]) -> Runner:
         if padded not in self._runners:

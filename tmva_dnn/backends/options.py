@@ -8,6 +8,18 @@ from typing import Any
 from ..errors import OptionError, nearest, whole
 
 
+class LimitError(OptionError):
+    """Nothing fits the `scratchpad_limit`."""
+
+    def __init__(self, limit: int | None, least: float, where: str = "") -> None:
+        super().__init__(limit, least, where)
+        self.least = least
+
+    def __str__(self) -> str:
+        limit, least, where = self.args
+        return f"{where}scratchpad_limit={limit} is too small; the least that would do is {least} bytes"
+
+
 @dataclass(frozen=True)
 class Options:
     """Each architecture honours an option or refuses it by name; see docs/architectures.md."""
@@ -26,6 +38,8 @@ class Options:
         for name, least in (("threads", 1), ("device", 0), ("scratchpad_limit", 0), ("data_limit", 0)):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, whole(name, getattr(self, name), least))
+        if not isinstance(self.debug, bool):
+            raise OptionError(f"debug must be True or False, not {self.debug!r}")
 
     def changed(self, **changes: Any) -> "Options":
         known = [option.name for option in dataclasses.fields(self)]

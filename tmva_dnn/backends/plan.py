@@ -1,12 +1,23 @@
 """A schedule with an implementation chosen for each step and all its memory booked."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Protocol
 
 from ..errors import OptionError, UnsupportedError
 from ..schedule import Booking, Memory, Schedule, Step
-from .base import Backend, Problem
+from .base import Kernel, Problem
 from .explanation import Explanation, StepReport
+from .options import LimitError, Options
+
+
+class Planner(Protocol):
+    """What a plan needs of a back end, which it hands on to the kernels."""
+
+    name: ClassVar[str]
+    kernels: Sequence[type[Kernel]]
+    options: Options
+
+    def describe(self) -> str: ...
 
 
 class Plan:
@@ -16,16 +27,24 @@ class Plan:
     elsewhere, except those in `resident`, which are booked for the whole run. `bookings` adds the kernels' own.
     """
 
-    def __init__(self, schedule: Schedule, capacity: int, backend: Backend, resident: Collection[str] = ()) -> None:
+    def __init__(self, schedule: Schedule, capacity: int, backend: Planner, resident: Collection[str] = ()) -> None:
         self.schedule, self.capacity, self.backend = schedule, capacity, backend
         self.tensors = self._book_tensors(resident)
         self.bookings = list(self.tensors.values())
         self.kernels: list[Any] = [None] * len(schedule.steps)
         self._notes: dict[int, tuple[list[Booking], list[str]]] = {}
         backward = {id(step.node): index for index, step in enumerate(schedule.steps) if step.backward}
+        too_large: list[tuple[float, str]] = []
         for index, step in enumerate(schedule.steps):
-            if not step.backward:
-                self._implement(index, backward.get(id(step.node)))
+            try:
+                if not step.backward:
+                    self._implement(index, backward.get(id(step.node)))
+            except LimitError as error:
+                too_large.append((error.least, f"{step.node.name}: "))
+            except OptionError as error:
+                raise OptionError(f"{step.node.name}: {error}") from None
+        if too_large:
+            raise LimitError(backend.options.scratchpad_limit, *max(too_large))
 
     def explain(self, arena_bytes: int, threads: int = 1) -> Explanation:
         """A step's output bytes are what it hands to later steps through the arena."""
@@ -55,11 +74,8 @@ class Plan:
             why = "; ".join(declined) or "it has no implementation"
             raise UnsupportedError(f"{node.name}: {self.backend.name} cannot run {type(node.op).__name__}: {why}")
         memory = Memory(node.name, index, backward, len(steps))
-        try:
-            kernel = candidate(problem, self.backend)
-            kernel.book(memory)
-        except OptionError as error:
-            raise OptionError(f"{node.name}: {error}") from None
+        kernel = candidate(problem, self.backend)
+        kernel.book(memory)
         self.kernels[index] = self.kernels[index if backward is None else backward] = kernel
         self.bookings += memory.bookings
         self._notes[index] = memory.bookings, declined

@@ -1,5 +1,6 @@
 """Finds architectures, loads them late, and keeps the reason why one cannot be used."""
 
+import copy
 import importlib
 import os
 import warnings
@@ -74,7 +75,7 @@ class Placement:
         ranked = sorted((entry.priority, name) for name, entry in _ENTRIES.items() if entry.priority is not None)
         self._names = [name for _, name in reversed(ranked)] if self._automatic else [name]
         self._loaded: dict[str, Backend] = {}
-        self._unusable: dict[str, str] = {}
+        self._unusable: dict[str, Error] = {}
         self.default = self.build(0, lambda backend: backend)[0]
 
     def tier(self, work: float) -> int:
@@ -89,10 +90,12 @@ class Placement:
         small = [name for name in self._names if work < _ENTRIES[name].least_work]
         failure: Error | None = None
         for name in [name for name in self._names if name not in small] + small:
+            if name == "numpy" and isinstance(self._unusable.get("cpu"), OptionError):
+                continue  # A mistake in an option is no reason to run slowly.
             try:
                 backend = self._backend(name)
             except (ArchitectureError, OptionError) as error:
-                reasons[name] = self._unusable[name] = str(error)
+                reasons[name], self._unusable[name] = str(error), type(error)(str(error))
                 if name == "cpu" and isinstance(error, ArchitectureError) and name not in _warned:
                     _warned.add(name)
                     warnings.warn(f"tmva_dnn falls back to the slower numpy architecture: {error}", stacklevel=2)
@@ -106,7 +109,7 @@ class Placement:
 
     def _backend(self, name: str) -> Backend:
         if name in self._unusable:
-            raise OptionError(self._unusable[name])
+            raise copy.copy(self._unusable[name])
         if name not in self._loaded:
             self._loaded[name] = _load(name, self.options)
         return self._loaded[name]

@@ -94,7 +94,8 @@ def _demand(graph: Graph, node: Node) -> tuple[int, ops.InRange] | None:
     if isinstance(node.op, ops.Gather | ops.Scatter):
         return 1, ops.InRange(f"the indices of {node.name}", -shape[node.op.axis], shape[node.op.axis] - 1)
     position = 5 if isinstance(node.op, ops.BatchNorm) else 1
-    if isinstance(node.op, ops.Recurrent | ops.Mask | ops.SequencePool | ops.BatchNorm) and node.inputs[position:]:
+    takers = ops.Recurrent | ops.Int8Recurrent | ops.Mask | ops.SequencePool | ops.BatchNorm
+    if isinstance(node.op, takers) and node.inputs[position:]:
         return position, ops.InRange(f"the lengths of {node.name}", 0, shape[1])
     return None
 

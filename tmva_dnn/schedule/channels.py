@@ -1,5 +1,6 @@
 """The rewrite to channels-last images, for back ends that keep channels in vector lanes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +8,15 @@ import numpy as np
 from ..graph import Graph, Node, ops
 from .fusion import prune, rebuilt
 
+Stays = Callable[[Graph, Node, bool], bool]
 
-def channels_last(graph: Graph) -> Graph:
-    """Make every op's channel axis its last, with as few transposes between them as possible. Run it before fusion."""
-    return prune(_fold_into_dense(prune(_Mover(graph).graph)))
+
+def channels_last(graph: Graph, stays: Stays | None = None) -> Graph:
+    """Make every op's channel axis its last, with as few transposes between them as possible.
+
+    `stays(graph, node, moved)` may keep a node as it is; `moved` tells whether its input has its channels last by now.
+    """
+    return prune(_fold_into_dense(prune(_Mover(graph, stays).graph)))
 
 
 def _moved(op: ops.Op, rank: int) -> tuple[ops.Op, int] | None:
@@ -25,8 +31,8 @@ def _moved(op: ops.Op, rank: int) -> tuple[ops.Op, int] | None:
 class _Mover:
     """Wraps ops in transposes, and lets these sink through element-wise ops until they cancel."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph.blank()
+    def __init__(self, graph: Graph, stays: Stays | None) -> None:
+        self.graph, self._stays = graph.blank(), stays
         self._sources: dict[str | None, tuple[str, tuple[int, ...]]] = {}
         self._taken = graph.types
         for node in graph.nodes:
@@ -36,7 +42,9 @@ class _Mover:
         x = node.inputs[0] if node.inputs else None
         rank = self.graph.types[x].rank if x else 0
         orders = {self._sources[name][1] if name in self._sources else None for name in node.inputs}
-        if x and (found := _moved(node.op, rank)):
+        if self._stays and self._stays(self.graph, node, x in self._sources):
+            self.graph.append(node)
+        elif x and (found := _moved(node.op, rank)):
             move = ops.Transpose((*(axis for axis in range(rank) if axis != found[1]), found[1]))
             inner = self._transpose(node.name, move.order, x, self._fresh(f"{node.output}/in"))
             self._wrap(replace(node, op=found[0], inputs=(inner, *node.inputs[1:])), move.inverse.order)

@@ -76,7 +76,7 @@ def fuse_pools(graph: Graph) -> Graph:
     def rule(graph: Graph, first: Node, second: Node) -> Node | None:
         conv, pool = first.op, second.op
         if isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and not conv.pool and conv.groups == 1:
-            return replace(first, op=replace(conv, pool=pool)) if conv.channels_last == pool.channels_last else None
+            return replace(first, op=replace(conv, pool=pool)) if conv.channels_last and pool.channels_last else None
         return None
 
     return _merge_pairs(graph, rule)
@@ -114,5 +114,7 @@ def _fold_batch_norm(graph: Graph, product: Node, norm: Node) -> Node | None:
         kept, new = (x,), {"weight": arrays[0] * scale, "bias": shift + (arrays[1] * scale if bias else 0)}
     else:
         kept, new = (x, weight, bias), {"scale": scale, "shift": shift}  # type: ignore[assignment]
+    if any(np.abs(values).max(initial=0) > np.finfo(tensor.dtype).max for values in new.values()):
+        return None
     names = (graph.array(f"{product.name}.{name}", values.astype(tensor.dtype)) for name, values in new.items())
     return replace(product, inputs=(*kept, *names))

@@ -1,5 +1,7 @@
 """The `cpu` architecture's entry point."""
 
+import functools
+
 from ...errors import OptionError
 from ...graph import Graph
 from ...schedule import Schedule, fuse_pools, optimized
@@ -7,7 +9,7 @@ from ..base import Backend, Engine, Objective, Passes, Trainer
 from ..options import Options
 from . import instruction_sets, threads
 from .engine import CpuEngine
-from .kernels import KERNELS
+from .kernels import KERNELS, planes
 from .kernels.base import Target
 from .kernels.conv import ALGORITHMS
 from .passes import CpuPasses
@@ -34,8 +36,12 @@ class CpuBackend(Backend):
         return CpuBackend(self.options.changed(threads=self.options.threads or max(1, self.threads // sharing)))
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
-        graph = optimized(graph, training=training)
-        return graph if training or self.options.scratchpad_limit is not None else fuse_pools(graph)
+        options = self.options
+        if training or options.scratchpad_limit is not None:
+            return optimized(graph, training=training)
+        lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
+        stays = functools.partial(planes.pays, lanes) if options.conv_forward == "auto" else None
+        return fuse_pools(optimized(graph, training=False, stays=stays))
 
     def engine(self, graph: Graph) -> Engine:
         return CpuEngine(self.prepare(graph, training=False), self._target(self.threads))

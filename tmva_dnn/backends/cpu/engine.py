@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 19  # of activations, to stay in the second-level cache
 _FEWEST, _MOST = 8, 96  # events in a chunk
 _RUN_WORK = 1 << 32  # multiply-adds for each thread between two chances for Ctrl-C
 _SHORTCUT_WORK = 1 << 28
-_TEAM_WEIGHT_BYTES = 1 << 20
+_TEAM_WEIGHT_BYTES = 1 << 21
 
 
 def chunk_events(graph: Graph) -> int:
@@ -59,18 +59,26 @@ class CpuEngine(Engine):
         self.thread_events = 1 if target.options.debug else -(-threads.THREAD_WORK // self.work)
         self.solo = _Route(Compiled(schedule, self.capacity, replace(target, threads=1), external), self.threads)
         self.team, self.team_events = self.solo, 0
-        team_size = self.threads if target.options.debug else threads.worthwhile(self.work // 4, self.threads)
-        if team_size > 1 and (not self.eventwise or sum(a.nbytes for a in graph.arrays.values()) > _TEAM_WEIGHT_BYTES):
+        weights = sum(array.nbytes for array in graph.arrays.values())
+        # Reading a weight that is in no cache of the core's own takes as long as many multiply-adds.
+        effort = max(self.work // 4, weights if weights > _TEAM_WEIGHT_BYTES else 0)
+        team_size = self.threads if target.options.debug else threads.worthwhile(effort, self.threads)
+        if team_size > 1 and (not self.eventwise or weights > _TEAM_WEIGHT_BYTES // 4):
             most = min(8 * team_size, _MOST) if self.eventwise else 1
             compiled = Compiled(schedule, most, replace(target, threads=team_size), external)
             if not self.eventwise or any(
                 kernel.together and not isinstance(kernel, Fallback) for kernel in compiled.plan.kernels
             ):
                 self.team, self.team_events = _Route(compiled, 1), most
-        if self.eventwise and len(external) == 2 and not target.options.debug:
-            self._offer_shortcut()
+        self._direct: Any = None
+        if all(graph.types[name].per_event for name in external) and not target.options.debug:
+            few = self._shortcut(self.team, range(1, self.team_events + 1), None)
+            self._direct = self._shortcut(self.solo, range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2), few)
+            self.shortcut = self._direct if len(external) == 2 else None
 
     def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
+        if self._direct and (results := self._direct.run(list(inputs))) is not None:
+            return list(results)
         types = [self.graph.types[name] for name in self.graph.inputs + self.graph.outputs]
         outputs = [np.empty(tensor.sized(events), tensor.dtype) for tensor in types[len(inputs) :]]
         tensors = [*inputs, *outputs]
@@ -93,11 +101,13 @@ class CpuEngine(Engine):
         plan = compiled.explain()
         return Explanation(replace(compiled.target, threads=callers).describe(), plan.steps, callers * plan.arena_bytes)
 
-    def _offer_shortcut(self) -> None:
-        solo, compiled = self.solo, self.solo.compiled
-        x, y = (np.empty(t.sized(0), t.dtype) for t in map(self.graph.types.__getitem__, compiled.external))
-        events = range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2)
-        sharing = (self.capacity, self.thread_events, self.threads)
-        self.shortcut = compiled.runtime.Shortcut(
-            compiled, solo.program, solo.idle, x, y, events, *sharing, compiled.arenas.shared.nbytes
+    def _shortcut(self, route: _Route, events: range, fewer: Any) -> Any:
+        compiled, types = route.compiled, self.graph.types
+        inputs, outputs = (
+            tuple(np.empty(types[name].sized(0), types[name].dtype) for name in names)
+            for names in (self.graph.inputs, self.graph.outputs)
+        )
+        sharing, offset = (self.capacity, self.thread_events, self.threads), compiled.arenas.shared.nbytes
+        return compiled.runtime.Shortcut(
+            compiled, route.program, route.idle, inputs, outputs, events, sharing, offset, fewer
         )

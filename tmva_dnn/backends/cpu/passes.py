@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...errors import OptionError
 from ...graph import ops
 from ...schedule import Schedule
 from ..base import Passes
 from ..explanation import Explanation
+from ..options import LimitError
 from .engine import chunk_events
 from .kernels.base import Target
 from .program import Compiled
@@ -35,9 +35,7 @@ class CpuPasses(Passes):
                 self.compiled = compiled(target.threads if chunkable else capacity, lean=lean)
         arenas = self.compiled.arenas
         if limit is not None and arenas.scratchpad_bytes > limit:
-            raise OptionError(
-                f"scratchpad_limit={limit} is too small; the least that would do is {arenas.scratchpad_bytes} bytes"
-            )
+            raise LimitError(limit, arenas.scratchpad_bytes)
         self.scratchpad_bytes = arenas.scratchpad_bytes
         self.workspace_bytes = arenas.workspace.nbytes * -(-capacity // self.compiled.capacity)
         forward, backward = (

@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from ...records import Array
 from ...schedule import Arena, Booking
@@ -45,15 +46,13 @@ class Arenas:
         by_events = {booking for name, booking in plan.tensors.items() if plan.schedule.types[name].per_event}
         edges = [0, *barriers, len(plan.schedule.steps) + 1]
         chains: list[list[Booking]] = []
-        for booking in sorted(
-            (booking for booking in plan.bookings if not booking.private), key=lambda booking: booking.first
-        ):
+        for booking in sorted((booking for booking in plan.bookings if not booking.private), key=attrgetter("first")):
             free = (
                 chain
                 for chain in (chains if booking in by_events else ())
-                if (last := chain[-1]) in by_events
-                and (last.nbytes, last.kind) == (booking.nbytes, booking.kind)
-                and last.last < booking.first
+                if (latest := chain[-1]) in by_events
+                and (latest.nbytes, latest.kind) == (booking.nbytes, booking.kind)
+                and latest.last < booking.first
             )
             if chain := next(free, None):
                 chain.append(booking)

@@ -127,7 +127,8 @@ class CpuTrainer(Trainer):
     def _update(self, unsummed: dict[str, Fields]) -> list[Command]:
         """Clipping by the norm needs the whole gradient first; otherwise the update adds up the threads' copies."""
         learn, update = self.learn, self.objective.update
-        totals, updates = [], []
+        totals: list[Command] = []
+        updates = []
         for name, gradient_name in self.training.gradients.items():
             offset = self.parameters.offsets[name]
             partial = {"first": learn.tensor(gradient_name), "stride": 0}

@@ -16,6 +16,7 @@ from ..plan import Plan
 from .definition import Definition, typed_view
 
 _CHUNK_BYTES = 1 << 24
+_CHUNK_WORK = 1 << 31  # multiply-adds, which bounds the ops' temporaries and the wait for Ctrl-C
 
 
 class NumpyBackend(Backend):
@@ -26,7 +27,7 @@ class NumpyBackend(Backend):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        options.allow(self.name, device=(None,), precision=("full",))
+        options.allow(self.name, device=(None,), precision=("full",), scratchpad_limit=(None,))
         options.allow_convolutions(self.name, "im2col")
 
     def engine(self, graph: Graph) -> Engine:
@@ -82,7 +83,8 @@ class _Engine(Engine):
     def __init__(self, schedule: Schedule, backend: Backend) -> None:
         self.graph = schedule.graph
         per_event = sum(tensor.nbytes(1) for tensor in self.graph.types.values() if tensor.per_event)
-        self.capacities = (8, min(max(_CHUNK_BYTES // max(per_event, 1), 8), 4096))
+        fitting = min(_CHUNK_BYTES // max(per_event, 1), _CHUNK_WORK // max(self.graph.work(), 1))
+        self.capacities = (8, min(max(fitting, 8), 4096))
         self.passes = [_Passes(schedule, capacity, backend) for capacity in self.capacities]
 
     def run(self, inputs: Sequence[Any], events: int) -> list[Any]:

@@ -1,6 +1,6 @@
 """The Python side of the CPU kernels: each books its memory and describes its step to the Cython side."""
 
-from . import pointwise, quantized, strided
+from . import planes, pointwise, quantized, strided
 from .conv import Conv
 from .dense import Dense
 from .fallback import Fallback
@@ -13,6 +13,8 @@ KERNELS = (
     Depthwise,
     Conv,
     Pool,
+    planes.PlaneConv,
+    planes.PlanePool,
     Recurrent,
     BatchNorm,
     pointwise.Activation,
@@ -32,5 +34,10 @@ KERNELS = (
     strided.Reshape,
     strided.Slice,
     strided.Transpose,
+    strided.Cast,
+    strided.Compare,
+    strided.Gather,
+    strided.MatMul,
+    strided.Where,
     Fallback,
 )

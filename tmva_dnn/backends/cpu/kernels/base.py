@@ -64,25 +64,28 @@ class CpuKernel(Kernel):
 
     together = False
     chunkable = True
+    dtypes: Sequence[str] = FLOATS
     backend: Target
 
     def __init__(self, problem: Problem, backend: Target) -> None:
         super().__init__(problem, backend)
         self.dtype = problem.output.dtype
+        self.real = self.dtype if self.dtype in FLOATS else "float32"
         self.partials: dict[int, Partials] = {}
         self._tables: list[Array] = []
 
     @classmethod
     def declines(cls, problem: Problem, backend: Target) -> str | None:
-        if problem.output.dtype not in FLOATS:
-            return f"it has no {problem.output.dtype} version"
+        for tensor in (problem.output, *filter(None, problem.inputs if cls.dtypes != FLOATS else ())):
+            if tensor.dtype not in cls.dtypes:
+                return f"it has no {tensor.dtype} version"
         if not all(tensor.count(1) for tensor in (*problem.inputs, *problem.outputs) if tensor):
             return "a tensor is empty"
         return None
 
     @property
     def native(self) -> Any:
-        return instruction_sets.kernels(self.backend.instruction_set, self.dtype)
+        return instruction_sets.kernels(self.backend.instruction_set, self.real)
 
     @property
     def itemsize(self) -> int:

@@ -12,13 +12,14 @@ from ....graph.ops.images import slid
 from ....records import Array
 from ....schedule import Booking, Memory
 from ....schedule.memory import round_up
+from ...options import LimitError
 from . import conv_tables
 from .base import Command, Fields, Operands, address, extent
 from .pool import OnImages, planar
 
 ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
 _TILE_BYTES = 1 << 18  # of a block of tiles, transformed
-_FEWEST_TILED_CHANNELS = 12
+FEWEST_TILED_CHANNELS = 12
 _NO_SOURCE = conv_tables.Source([], [], 0, 0, 0, 0, 0)
 _PASSES = ("forward", "backward_data", "backward_filter")
 
@@ -59,7 +60,7 @@ class Conv(OnImages):
             if limit is None or nbytes <= limit:
                 break
         else:
-            raise OptionError(f"scratchpad_limit={limit} is too small; the least that would do is {least} bytes")
+            raise LimitError(limit, least)
         self._book(memory)
         self.name = ", ".join(f"{name} {chosen.algorithm}" for name, chosen in self.passes.items())
 
@@ -73,7 +74,7 @@ class Conv(OnImages):
             self._prepack(weight, chosen, fields)
         if op.pool:
             fields["pool"] = self.pooling(op.pool, self.z, self.native.MAXIMUM)
-            fields |= {"unpooled": o.at(self.unpooled), "y_size": self.problem.output.count(1)}
+            fields |= {"unpooled": o.at(self.unpooled), "y_size": math.prod(self.problem.output.sized(1)[1:])}
         return [self.native.conv(fields)]
 
     def backward(self, o: Operands) -> list[Command]:
@@ -130,7 +131,7 @@ class Conv(OnImages):
             direct.insert(0, "im2col")
         # Tiles must pay for their transforms, for those of the weights, and for reading 16 matrices in place of 9.
         shared = self.tiles * (1 if self.constant is not None else self.problem.capacity / self.backend.threads)
-        pays = channels >= _FEWEST_TILED_CHANNELS and min(self.z_shape[:2]) >= 4 and shared >= 9
+        pays = channels >= FEWEST_TILED_CHANNELS and min(self.z_shape[:2]) >= 4 and shared >= 9
         return ["winograd", *direct] if tileable and pays else direct
 
     def _shapes(self, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -169,12 +170,14 @@ class Conv(OnImages):
                 sizes["inputs"] = self.block * (16 * round_up(channels, lanes) + lanes)
                 sizes["outputs"] = 16 * (self.block * round_up(filters, lanes) + lanes)
                 sizes["weights"] = 0 if constant else 16 * channels * round_up(filters, lanes)
-            dz_is_a_panel = packed == self.z.count(1) and self.z_shape[2] == chosen.columns <= self.native.PANEL_COLUMNS
+            dz_is_a_panel = (
+                packed == math.prod(self.z_shape) and self.z_shape[2] == chosen.columns <= self.native.PANEL_COLUMNS
+            )
             if name == "backward_filter" and (dz_is_a_panel or chosen.algorithm == "winograd"):
                 sizes["b"] = 0
             during = name.partition("_")[0]
             self.scratch[name] = {part: scratch(f"{name} {part}", size, during) for part, size in sizes.items()}
-        self.unpooled = scratch("unpooled", self.at_once * self.z.count(1) if self.problem.op.pool else 0)
+        self.unpooled = scratch("unpooled", self.at_once * math.prod(self.z_shape) if self.problem.op.pool else 0)
         self.book_partials(memory, 1, self.backend.threads)
         self.book_partials(memory, 2, self.backend.threads)
 

@@ -101,13 +101,13 @@ def source(algorithm: str, axes: Sequence[Axis], kernel: Sequence[int], shape: S
         [[(tap, at - low) for tap, at in links] for links in axis] for axis, low in zip(axes, (top, left), strict=True)
     )
     row = (right + 1 - left) * pixel
-    copy = (0, -top * row - left * pixel, width * pixel, height, width * pixel, row)
+    copy: tuple[int, ...] = (0, -top * row - left * pixel, width * pixel, height, width * pixel, row)
     return Source(rows, columns, kernel[1], channels, pixel, row, channels, (bottom + 1 - top) * row, [copy])
 
 
 def _patches(image: Source, depth: int, groups: int) -> Source:
     height, width, pixel = len(image.rows), len(image.columns), groups * depth
-    copies = []
+    copies: list[tuple[int, ...]] = []
     for down, across in itertools.product(runs(image.rows), runs(image.columns)):
         for (a, k, length), group, i in itertools.product(
             _segments(image, down, across), range(groups), range(down.size)

@@ -41,9 +41,13 @@ def _taps(image: conv_tables.Source, down: conv_tables.Run, across: conv_tables.
 
 class OnImages(CpuKernel):
     @classmethod
+    def applies(cls, problem: Problem, backend: Target) -> bool:
+        return bool(problem.op.channels_last)
+
+    @classmethod
     def declines(cls, problem: Problem, backend: Target) -> str | None:
-        if len(problem.op.windows) > 2 or not problem.op.channels_last:
-            return "it takes channels-last images with one or two axes"
+        if len(problem.op.windows) > 2:
+            return "it takes images with one or two axes"
         if math.prod(window.kernel for window in problem.op.windows) > _MOST_TAPS:
             return f"it takes windows of at most {_MOST_TAPS} pixels"
         return super().declines(problem, backend)
@@ -86,9 +90,14 @@ class Pool(OnImages):
     def backward(self, o: Operands) -> list[Command]:
         return self._run(o, o.output_gradients[0], o.input_gradients[0], self.native.MAXIMUM_BACKWARD, backward=True)
 
+    def images(self) -> tuple[Tensor, int]:
+        """The input as channels-last images, and how many of its axes count those."""
+        return self.problem.input(0), 1
+
     def _run(self, o: Operands, source: int, target: int, mode: int, *, backward: bool) -> list[Command]:
-        x = self.problem.input(0)
-        fields = {"pool": self.pooling(self.problem.op, x, mode, backward=backward), "events": extent(x, 1)}
+        image, axes = self.images()
+        fields = {"pool": self.pooling(self.problem.op, image, mode, backward=backward)}
+        fields["events"] = extent(self.problem.input(0), axes)
         return [self.native.pool(fields | {"source": source, "target": target, "winners": o.at(self.winners)})]
 
 
@@ -102,7 +111,8 @@ class Depthwise(OnImages):
     def applies(cls, problem: Problem, backend: Target) -> bool:
         options = backend.options
         chosen = {options.conv_forward, options.conv_backward_data, options.conv_backward_filter} != {"auto"}
-        return not chosen and not problem.op.pool and problem.input(1).shape[-2:] == (1, problem.op.groups)
+        fits = not problem.op.pool and problem.input(1).shape[-2:] == (1, problem.op.groups)
+        return fits and not chosen and super().applies(problem, backend)
 
     def book(self, memory: Memory) -> None:
         self.book_partials(memory, 1, self.backend.threads)
@@ -112,7 +122,7 @@ class Depthwise(OnImages):
         return [self.native.depthwise(self._fields(o))]
 
     def backward(self, o: Operands) -> list[Command]:
-        fields = {"layer": self._fields(o), "data": self._tables_for(backward=True)}
+        fields: Fields = {"layer": self._fields(o), "data": self._tables_for(backward=True)}
         fields |= {
             "weight_size": self.problem.input(1).count(1),
             "dy": o.output_gradients[0],

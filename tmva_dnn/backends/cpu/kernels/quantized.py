@@ -59,9 +59,9 @@ class Quantize(CpuKernel):
         return None
 
     def forward(self, o: Operands) -> list[Command]:
-        y, native = self.problem.output, instruction_sets.kernels(self.backend.instruction_set, "float32")
+        y = self.problem.output
         sizes = {"rows": extent(y, -1), "columns": last_size(y), "inverse": y.dtype == "float32"}
-        return [native.coding(sizes | {"x": o.inputs[0], "coding": o.inputs[1], "y": o.outputs[0]})]
+        return [self.native.coding(sizes | {"x": o.inputs[0], "coding": o.inputs[1], "y": o.outputs[0]})]
 
 
 class Dequantize(Quantize):

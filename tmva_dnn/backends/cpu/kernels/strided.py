@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from ....graph import Shape, Tensor, known, ops
+import numpy as np
+
+from ....graph import FLOATS, Shape, Tensor, known, ops
+from ....schedule import Memory
 from ...base import Problem
 from .base import Command, CpuKernel, Operands, Target, extent
 
@@ -12,10 +15,11 @@ _MOST_AXES = 7
 
 
 class View(NamedTuple):
-    """A reference, and the strides in elements along each axis of the result."""
+    """A reference, and the strides in elements along each axis of the result. By default it has the result's type."""
 
     data: int
     strides: Sequence[int]
+    dtype: str = ""
 
 
 def strides(tensor: Tensor, rank: int | None = None) -> list[int]:
@@ -28,18 +32,18 @@ def strides(tensor: Tensor, rank: int | None = None) -> list[int]:
 
 class Walking(CpuKernel):
     name = "strided"
+    panel = 0
+    dtypes = ("bool", "int32", "int64", *FLOATS)
 
     @classmethod
     def declines(cls, problem: Problem, backend: Target) -> str | None:
-        return (
-            f"it has more than {_MOST_AXES} axes"
-            if problem.output.rank > _MOST_AXES
-            else super().declines(problem, backend)
-        )
+        if problem.output.rank > _MOST_AXES:
+            return f"it has more than {_MOST_AXES} axes"
+        return super().declines(problem, backend)
 
-    def walk(self, operation: str, result: Tensor, y: View, a: View, b: View | None = None) -> Command:
-        """y = a (operation) b over the shape of `result`, with axes merged wherever all three allow it."""
-        views = (a, b or View(0, [0] * result.rank), y)
+    def walk(self, operation: str, result: Tensor, y: View, *inputs: View, extra: Sequence[int] = ()) -> Command:
+        """y = operation(inputs) over the shape of `result`, with axes merged wherever all views allow it."""
+        views = (*inputs, *[View(0, [0] * result.rank)] * (3 - len(inputs)), y)
         axes: list[list[int]] = []
         for axis, size in enumerate(result.sized(1)):
             steps = [view.strides[axis] for view in views]
@@ -47,16 +51,39 @@ class Walking(CpuKernel):
                 axes[-1] = axes[-1] if size == 1 else [axes[-1][0] * size, *steps]
             elif size > 1 or result.per_event:
                 axes.append([size, *steps])
-        if not axes or axes[-1][3] != 1:
-            axes.append([1, 0, 0, 1])
-        lead = {"fixed": 0, "per_event": axes[0][0]} if result.per_event else {"fixed": axes[0][0], "per_event": 0}
+        if not axes or axes[-1][-1] != 1:
+            axes.append([1, 0, 0, 0, 1])
         sizes, *steps_of = ([*column, *[0] * (_MOST_AXES + 1 - len(axes))] for column in zip(*axes, strict=True))
-        operands = {
-            name: {"data": view.data, "strides": own} for name, view, own in zip("aby", views, steps_of, strict=True)
+        types = [view.dtype or result.dtype for view in views]
+        fields = {
+            "operation": self.native.OPERATIONS.index(operation),
+            "typed": set(types) != {self.real},
+            "rank": len(axes),
+            "lead": {"fixed": 0, "per_event": sizes[0]} if result.per_event else {"fixed": sizes[0], "per_event": 0},
+            "sizes": sizes,
+            "operands": [
+                {
+                    "data": view.data,
+                    "type": self.dtypes.index(name),
+                    "itemsize": np.dtype(name).itemsize,
+                    "strides": own,
+                }
+                for view, name, own in zip(views, types, steps_of, strict=True)
+            ],
+            "extra": [*extra, 0, 0, 0][:3],
+            "panel": self.panel,
         }
-        fields = {"operation": self.native.OPERATIONS.index(operation), "rank": len(axes), "lead": lead, "sizes": sizes}
-        command: Command = self.native.strided(fields | operands)
+        command: Command = self.native.strided(fields)
         return command
+
+    def broadcast(self, o: Operands, *positions: int) -> list[View]:
+        """Views of some inputs."""
+        tensors, rank = [self.problem.input(position) for position in positions], self.problem.output.rank
+        return [View(o.inputs[i], strides(t, rank), t.dtype) for i, t in zip(positions, tensors, strict=True)]
+
+    def mapped(self, o: Operands, operation: str, *inputs: View, extra: Sequence[int] = ()) -> list[Command]:
+        y = self.problem.output
+        return [self.walk(operation, y, View(o.outputs[0], strides(y)), *inputs, extra=extra)]
 
     def copy(self, result: Tensor, y: int, x: int, x_strides: Sequence[int] | None = None) -> Command:
         return self.walk("copy", result, View(y, strides(result)), View(x, x_strides or strides(result)))
@@ -94,11 +121,58 @@ class Transpose(Walking):
 
 
 class Expand(Walking):
-    op = ops.Expand
+    op: ClassVar[type[ops.Op]] = ops.Expand
 
     def forward(self, o: Operands) -> list[Command]:
-        y = self.problem.output
-        return [self.copy(y, o.outputs[0], o.inputs[0], strides(self.problem.input(0), y.rank))]
+        return self.mapped(o, "copy", *self.broadcast(o, 0))
+
+
+class Cast(Expand):
+    op = ops.Cast
+
+
+class Compare(Walking):
+    op = ops.Compare
+
+    def forward(self, o: Operands) -> list[Command]:
+        return self.mapped(o, self.problem.op.kind, *self.broadcast(o, 0, 1))
+
+
+class Where(Walking):
+    op = ops.Where
+
+    def forward(self, o: Operands) -> list[Command]:
+        return self.mapped(o, "where", *self.broadcast(o, 1, 2, 0))
+
+
+class Gather(Walking):
+    op = ops.Gather
+
+    def forward(self, o: Operands) -> list[Command]:
+        axis, (x, indices) = self.problem.op.axis, self.broadcast(o, 0, 1)
+        others = x._replace(strides=[0 if i == axis else stride for i, stride in enumerate(x.strides)])
+        return self.mapped(o, "gather", others, indices, extra=(self.problem.input(0).sized(1)[axis], x.strides[axis]))
+
+
+class MatMul(Walking):
+    op = ops.MatMul
+    name = "product"
+
+    @classmethod
+    def declines(cls, problem: Problem, backend: Target) -> str | None:
+        if problem.output.dtype not in FLOATS or (problem.output.per_event and problem.output.rank == 2):
+            return "it takes matrices of floating-point numbers with a fixed size"
+        return super().declines(problem, backend)
+
+    def book(self, memory: Memory) -> None:
+        size = min(self.native.PANEL_ELEMENTS, known(self.problem.input(0).shape[-1]) * self.native.PANEL_COLUMNS)
+        self.scratch = memory.scratch("panel", (size,), self.dtype, private=True)
+
+    def forward(self, o: Operands) -> list[Command]:
+        y, self.panel = self.problem.output, o.at(self.scratch)
+        extra = (*map(known, y.shape[-2:]), known(self.problem.input(0).shape[-1]))
+        leading = y.shaped(*y.shape[:-2])
+        return [self.walk("matmul", leading, View(o.outputs[0], strides(y)), *self.broadcast(o, 0, 1), extra=extra)]
 
 
 class Slice(Walking):
@@ -139,14 +213,15 @@ class Binary(Walking):
     def declines(cls, problem: Problem, backend: Target) -> str | None:
         if any(problem.wants(position) and problem.input(position) != problem.output for position in range(2)):
             return "it has no gradient for an operand that is broadcast"
+        if problem.output.dtype not in FLOATS and problem.op.kind == "div":
+            return "it does not divide integers"
         return super().declines(problem, backend)
 
     def forward(self, o: Operands) -> list[Command]:
-        y = self.problem.output
-        return [self.walk(self.problem.op.kind, y, View(o.outputs[0], strides(y)), *self._operands(o))]
+        return self.mapped(o, self.problem.op.kind, *self.broadcast(o, 0, 1))
 
     def backward(self, o: Operands) -> list[Command]:
-        kind, result, (a, b) = self.problem.op.kind, self.problem.output, self._operands(o)
+        kind, result, (a, b) = self.problem.op.kind, self.problem.output, self.broadcast(o, 0, 1)
         y, dy, da, db = (
             View(data, strides(result)) for data in (o.outputs[0], o.output_gradients[0], *o.input_gradients[:2])
         )
@@ -164,9 +239,6 @@ class Binary(Walking):
             )
         return commands
 
-    def _operands(self, o: Operands) -> list[View]:
-        return [View(o.inputs[i], strides(self.problem.input(i), self.problem.output.rank)) for i in range(2)]
-
 
 class Reduce(Walking):
     op = ops.Reduce
@@ -176,10 +248,15 @@ class Reduce(Walking):
         axes = problem.op.axes
         if not axes or any(size != 1 for size in problem.output.shape[axes[0] : axes[-1]]):
             return "its axes are not neighbours"
+        if problem.output.dtype not in FLOATS and (problem.op.kind != "sum" or not problem.output.per_event):
+            return "of integers it takes only sums within an event"
         return super().declines(problem, backend)
 
     def forward(self, o: Operands) -> list[Command]:
-        op, x = self.problem.op, self.problem.input(0)
+        op, x, y = self.problem.op, self.problem.input(0), self.problem.output
+        if self.dtype not in FLOATS:
+            sums, zero = View(o.outputs[0], strides(y)), View(self.table([0], self.dtype), [0] * y.rank)
+            return [self.walk("copy", y, sums, zero), self.walk("add", x, sums, sums, *self.broadcast(o, 0))]
         operation, start = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}.get(
             op.kind, ("add", 0)
         )

@@ -59,26 +59,27 @@ cdef struct ConvGradient:
     Conv data
 
 
-cdef const real* stage(const Tables* t, const Context* now, const real* image) noexcept nogil:
-    """What the strips read as a. Padding in the staging buffer is never written, and so stays zero."""
-    cdef real* staging = at(now, t.staging)
+cdef void copy_runs(const Copy* copies, size count, const real* image, real* staging) noexcept nogil:
+    """Padding in the staging buffer is never written, and so stays zero."""
     cdef Copy c
     cdef size i, run
-    for i in range(t.copy_count):
-        c = (<const Copy*>resolve(now, t.copies))[i]
+    for i in range(count):
+        c = copies[i]
         for run in range(c.count):
             copy_row(image + c.source + run * c.source_step, staging + c.target + run * c.target_step, c.length)
-    return <const real*>staging if staging else image
 
 
 cdef void run_tasks(
     const Tables* t, const Context* now, const real* image, const real* b, real* c, const real* add, Finish finish
 ) noexcept nogil:
     """Run all strips. `add` is a bias, NULL, or c itself."""
-    cdef const real* a = stage(t, now, image)
+    cdef const real* a = image
     cdef const Task* task
     cdef Strip s
     cdef size group, column, i, repeat, first
+    if t.staging:
+        copy_runs(<const Copy*>resolve(now, t.copies), t.copy_count, image, at(now, t.staging))
+        a = at(now, t.staging)
     s.a_step, s.arithmetic = t.a_step, NUMBERS
     for group in range(t.groups):
         column = 0
@@ -86,6 +87,7 @@ cdef void run_tasks(
             first = group * t.columns + column
             s.columns = min(<size>PANEL, t.columns - column)
             s.b, s.b_step = b + (group * padded(t.columns) + column) * t.depth, padded(s.columns)
+            s.b_unit = s.b_step
             for i in range(t.task_count):
                 task = <const Task*>resolve(now, t.tasks) + i
                 s.segments = <const Segment*>resolve(now, t.segments) + task.first_segment

@@ -5,7 +5,7 @@ Inline functions are always inlined, so passing one a constant specialises it.
 """
 
 from libc.math cimport INFINITY, log, pow, sqrt
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from .context cimport Context, Extent, Ref, Routine, Span, all_rows, my_rows, resolve, share
@@ -36,9 +36,11 @@ include "dense.pxi"
 include "pool.pxi"
 include "winograd.pxi"
 include "conv.pxi"
+include "planes.pxi"
 include "norm.pxi"
 include "pointwise.pxi"
 include "strided.pxi"
+include "typed.pxi"
 include "sequence.pxi"
 include "coding.pxi"
 include "cells.pxi"

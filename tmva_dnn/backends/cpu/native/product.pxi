@@ -86,7 +86,7 @@ cdef void multiply(const Product* p) noexcept nogil:
     cdef size depth_block = even_blocks(depth, DEPTH_BLOCK) if p.arithmetic == NUMBERS else depth
     cdef bint last = False
     s.segments, s.segment_count, s.a_row, s.a_step, s.c_row = &segment, 1, p.a.row, p.a.column, p.c_row
-    s.arithmetic = p.arithmetic
+    s.arithmetic, s.b_unit = p.arithmetic, 0
     while not last:
         segment.depth = min(depth_block, depth - k)
         last = k + segment.depth == depth

@@ -202,49 +202,71 @@ cpdef (int, Py_ssize_t) deal(Py_ssize_t events, Py_ssize_t capacity, Py_ssize_t 
 
 
 cdef class Shortcut:
-    """Calls a program with one input and one output, if the argument needs no conversion; else gives None.
+    """Calls a program whose inputs and outputs are all per event, if no argument needs conversion; else gives None.
 
-    `arenas` is the list of idle arenas that the engine has made, and `events` the range of counts to take on.
+    `arenas` is the list of idle arenas that the engine has made, and `inputs` and `outputs` are empty examples.
+    It takes on the counts of `events`, and hands smaller ones to `fewer`.
     """
 
     cdef Program program
     cdef list arenas
-    cdef cnp.ndarray x, y
+    cdef tuple inputs, outputs
     cdef Py_ssize_t least, most, capacity, thread_events, private_offset
     cdef int threads
     cdef object owner
+    cdef Shortcut fewer
 
-    def __cinit__(self, owner, program, arenas, x, y, events, capacity, thread_events, threads, private_offset):
-        self.owner, self.program, self.arenas, self.x, self.y = owner, program, arenas, x, y
-        self.least, self.most, self.private_offset = events.start, events.stop - 1, private_offset
-        self.capacity, self.thread_events, self.threads = capacity, thread_events, threads
+    def __cinit__(self, owner, program, arenas, inputs, outputs, events, sharing, private_offset, fewer):
+        self.owner, self.program, self.arenas, self.inputs, self.outputs = owner, program, arenas, inputs, outputs
+        self.least, self.most, self.private_offset, self.fewer = events.start, events.stop - 1, private_offset, fewer
+        self.capacity, self.thread_events, self.threads = sharing
 
-    def __call__(self, given):
-        if not cnp.PyArray_CheckExact(given):
-            return None
-        cdef cnp.ndarray x = <cnp.ndarray>given
+    def __call__(self, x):
+        """The first output from the only input."""
+        outputs = self.run([x])
+        return None if outputs is None else outputs[0]
+
+    cpdef list run(self, list given):
+        cdef char* bases[MOST_BASES]
+        cdef cnp.npy_intp[64] shape
+        cdef cnp.ndarray x, like
+        cdef Py_ssize_t i, events = 0, count = len(self.inputs)
         cdef int axis, threads
-        if x.ndim != self.x.ndim or cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(self.x) or not cnp.PyArray_ISCARRAY_RO(x):
+        if len(given) != count:
             return None
-        for axis in range(1, x.ndim):
-            if x.shape[axis] != self.x.shape[axis]:
+        for i in range(count):
+            if not cnp.PyArray_CheckExact(given[i]):
                 return None
-        if not self.least <= x.shape[0] <= self.most or not self.arenas:
+            x, like = <cnp.ndarray>given[i], <cnp.ndarray>self.inputs[i]
+            if x.ndim != like.ndim or cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(like) or not cnp.PyArray_ISCARRAY_RO(x):
+                return None
+            for axis in range(0 if i else 1, x.ndim):
+                if x.shape[axis] != (like.shape[axis] if axis else events):
+                    return None
+            events, bases[<int>FIRST_TENSOR + i] = x.shape[0], x.data
+        if events < self.least and self.fewer is not None:
+            return self.fewer.run(given)
+        if not self.least <= events <= self.most:
+            return None
+        cdef list outputs = []
+        for i in range(len(self.outputs)):
+            like = <cnp.ndarray>self.outputs[i]
+            for axis in range(like.ndim):
+                shape[axis] = like.shape[axis] if axis else events
+            x = cnp.PyArray_SimpleNew(like.ndim, shape, cnp.PyArray_TYPE(like))
+            outputs.append(x)
+            bases[<int>FIRST_TENSOR + count + i] = x.data
+        if not self.arenas:
             return None
         cdef cnp.ndarray arena = self.arenas.pop()
-        cdef cnp.npy_intp[64] shape
-        for axis in range(self.y.ndim):
-            shape[axis] = self.y.shape[axis] if axis else x.shape[0]
-        cdef cnp.ndarray y = cnp.PyArray_SimpleNew(self.y.ndim, shape, cnp.PyArray_TYPE(self.y))
-        cdef char* bases[FIRST_TENSOR + 2]
         bases[0], bases[<int>WORKSPACE] = NULL, NULL
         bases[<int>PRIVATE], bases[<int>SCRATCHPAD] = arena.data + self.private_offset, arena.data
-        bases[<int>FIRST_TENSOR], bases[FIRST_TENSOR + 1] = x.data, y.data
-        cdef Job job = self.program.job(x.shape[0], 0)
-        threads, job.chunk_events = deal(job.events, self.capacity, self.thread_events, self.threads)
-        job.bases = bases
+        cdef Job job = self.program.job(events, events)
+        threads, job.bases = job.team_size, bases
+        if threads == 1:
+            threads, job.chunk_events = deal(events, self.capacity, self.thread_events, self.threads)
         try:
             self.program.execute(&job, threads)
         finally:
             self.arenas.append(arena)
-        return y
+        return outputs

@@ -4,24 +4,31 @@ cdef enum:
     MOST_AXES = 8
 
 cdef enum Operation:
-    COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN
+    COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN, EQUAL, LESS, LESS_EQUAL, WHERE, GATHER, MATMUL
 
-OPERATIONS = "copy add sub mul div pow max min".split()
+OPERATIONS = "copy add sub mul div pow max min equal less less_equal where gather matmul".split()
 STRIDED_AXES = MOST_AXES
 
 cdef struct Operand:
     Ref data
+    int type
+    size itemsize
     size strides[MOST_AXES]
 
-# y = a (operation) b. Threads split the first axis, whose size is `lead`. The last axis of y is contiguous.
+# y = operation(a, b, c), the operands in that order. Threads split the first axis, whose size is `lead`. The last axis
+# of y is contiguous. `extra` is for GATHER the size and stride of a's axis, and for MATMUL rows, columns and depth.
 cdef struct Strided:
     int operation
+    bint typed  # whether this is a job for typed.pxi
     int rank
     Extent lead
     size sizes[MOST_AXES]
-    Operand a
-    Operand b
-    Operand y
+    Operand operands[4]
+    size extra[3]
+    Ref panel
+
+cdef struct Places:
+    char* of[4]
 
 # y[outer, inner] = gain * (operation over middle of x[outer, middle, inner])
 cdef struct Reduction:
@@ -68,28 +75,62 @@ cdef inline vec fetch(const real* x, size stride, size i, size n) noexcept nogil
     return v_load(lanes)
 
 
-cdef void walk(const Strided* s, int axis, size n, const real* a, const real* b, real* y) noexcept nogil:
-    cdef size i, a_stride = s.a.strides[axis], b_stride = s.b.strides[axis], y_stride = s.y.strides[axis]
+cdef inline void walk_row(const Strided* s, const Context* now, size n, Places at_row) noexcept nogil:
+    cdef const real* a = <real*>at_row.of[0]
+    cdef const real* b = <real*>at_row.of[1]
+    cdef real* y = <real*>at_row.of[3]
+    cdef size i, a_stride = s.operands[0].strides[s.rank - 1], b_stride = s.operands[1].strides[s.rank - 1]
+    cdef size columns = s.extra[1], depth = s.extra[2]
     cdef int operation = s.operation
+    cdef Product p
     cdef vec v
-    if axis == s.rank - 1:
+    if s.typed:
+        typed_row(s, n, at_row)
+    elif operation == MATMUL:
+        for i in range(n):
+            p = product(
+                s.extra[0], columns, depth, Matrix(a + i * a_stride, depth, 1), Matrix(b + i * b_stride, columns, 1),
+                y + i, columns, at(now, s.panel),
+            )
+            multiply(&p)
+    else:
         for i in range(v_count(n)):
             v = fetch(a, a_stride, i, n)
             v_put(y, i, n, v if operation == COPY else combine(operation, v, fetch(b, b_stride, i, n)))
-    elif axis == s.rank - 2 and operation == COPY and a_stride == 1 and s.a.strides[axis + 1] > 1:
-        transpose(a, s.a.strides[axis + 1], y, y_stride, s.sizes[axis + 1], n, False)
+
+
+cdef inline Places stepped(const Strided* s, Places places, int axis, size steps) noexcept nogil:
+    cdef int k
+    for k in range(4):
+        places.of[k] = <char*>(<size_t>places.of[k] + steps * s.operands[k].strides[axis] * s.operands[k].itemsize)
+    return places
+
+
+cdef void walk(const Strided* s, const Context* now, int axis, size n, Places places) noexcept nogil:
+    cdef const size* a = &s.operands[0].strides[axis]
+    cdef size i
+    if axis == s.rank - 1:
+        walk_row(s, now, n, places)
+    elif axis < s.rank - 2:
+        for i in range(n):
+            walk(s, now, axis + 1, s.sizes[axis + 1], stepped(s, places, axis, i))
+    elif s.operation == COPY and not s.typed and a[0] == 1 and a[1] > 1:
+        transpose(
+            <real*>places.of[0], a[1], <real*>places.of[3], s.operands[3].strides[axis], s.sizes[axis + 1], n, False
+        )
     else:
         for i in range(n):
-            walk(s, axis + 1, s.sizes[axis + 1], a + i * a_stride, moved(b, i * b_stride), y + i * y_stride)
+            walk_row(s, now, s.sizes[axis + 1], stepped(s, places, axis, i))
 
 
 cdef void run_strided(const void* arguments, Context* now) noexcept nogil:
     cdef const Strided* s = <const Strided*>arguments
     cdef Span mine = my_rows(now, s.lead)
-    walk(
-        s, 0, mine.count, at(now, s.a.data) + mine.first * s.a.strides[0],
-        moved(at(now, s.b.data), mine.first * s.b.strides[0]), at(now, s.y.data) + mine.first * s.y.strides[0],
-    )
+    cdef Places places
+    cdef int k
+    for k in range(4):
+        places.of[k] = <char*>resolve(now, s.operands[k].data)
+    walk(s, now, 0, mine.count, stepped(s, places, 0, mine.first))
 
 
 cdef vec reduce_rows(const Reduction* r, const real* x, size rows, size stride, size n) noexcept nogil:

@@ -1,4 +1,7 @@
 # A team of threads that wait for work: briefly spinning, then yielding the core, then asleep.
+#
+# Yielding to a busy process costs a whole time slice, whereas a sleeper is woken at once. So after a yield that took
+# long, the team does not yield for a while.
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
@@ -29,6 +32,7 @@ cdef extern from * nogil:
 cdef enum:
     SPINS = 200
     YIELD_NANOSECONDS = 500_000
+    CROWDED_NANOSECONDS = 200_000_000
 
 cdef enum:
     IDLE
@@ -51,6 +55,7 @@ cdef struct Crew:
     Word arrived
     Word generation
     Word sleepers
+    Word crowded_until
     pthread_mutex_t lock
     pthread_cond_t bell
     void (*task)(void*, int) noexcept nogil
@@ -70,11 +75,14 @@ cdef void wait_while(Crew* crew, Word* word, long value) noexcept nogil:
         if atomic_load(&word.value, IN_ORDER) != value:
             return
         spin_pause()
-    cdef long deadline = nanoseconds() + YIELD_NANOSECONDS
-    while nanoseconds() < deadline:
+    cdef long before, start = nanoseconds(), now = start
+    while now < start + YIELD_NANOSECONDS and now > atomic_load(&crew.crowded_until.value, IN_ORDER):
         if atomic_load(&word.value, IN_ORDER) != value:
             return
         sched_yield()
+        before, now = now, nanoseconds()
+        if now - before > YIELD_NANOSECONDS:
+            atomic_store(&crew.crowded_until.value, now + min(20 * (now - before), CROWDED_NANOSECONDS), IN_ORDER)
     pthread_mutex_lock(&crew.lock)
     atomic_add(&crew.sleepers.value, 1, IN_ORDER)
     while atomic_load(&word.value, IN_ORDER) == value:

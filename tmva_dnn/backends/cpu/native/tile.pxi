@@ -15,7 +15,7 @@ cpdef enum:
     BYTES
     BYTES_VNNI
 
-# A run of the sum: where it starts in a (in elements) and in b (in steps), and its number of steps.
+# A run of the sum: where it starts in a (in elements) and in b (in units), and its number of steps.
 cdef struct Segment:
     int64_t a
     int64_t b
@@ -30,6 +30,7 @@ cdef struct Strip:
     size a_step
     const real* b
     size b_step
+    size b_unit  # of the segments' starts
     real* c
     size c_row
     const real* add  # may be c, a bias with an add_row of 0, or NULL
@@ -52,7 +53,7 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
             sums[r][j] = v_zero()
     for segment in range(s.segment_count):
         a = s.a + row * a_row + s.segments[segment].a
-        b = s.b + s.segments[segment].b * b_step
+        b = s.b + s.segments[segment].b * s.b_unit
         for _k in range(s.segments[segment].depth):
             for j in range(width):
                 weights[j] = v_load(b + j * LANES)

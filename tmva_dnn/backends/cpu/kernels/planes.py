@@ -1,0 +1,128 @@
+"""Inference on channels-first images, where so few channels would leave most lanes of a channels-last pixel idle."""
+
+import itertools
+from collections.abc import Sequence
+
+from ....graph import Graph, Node, Tensor, Window, known, ops
+from ....schedule import Memory
+from ...base import Problem
+from .base import Command, CpuKernel, Operands, Target, extent
+from .conv import FEWEST_TILED_CHANNELS
+from .pool import Pool
+
+_TRANSPOSITION = 110  # the cost of a square of vectors, in multiply-adds of a vector
+
+
+def _geometry(windows: Sequence[Window], image: Tensor) -> tuple[Window, Window, int, int, int]:
+    """Both windows, the channels, the height and the width. An image with a single axis has a height of 1."""
+    down, across = (Window(1), *windows)[-2:]
+    height, width = (1, *map(known, image.shape[2:]))[-2:]
+    return down, across, known(image.shape[1]), height, width
+
+
+def _pitch(across: Window, width: int) -> int:
+    """The padding behind one row is also that in front of the next."""
+    return max(width + max(across.before, across.after), across.outputs(width))
+
+
+def _fits(op: ops.Conv | ops.Pool) -> bool:
+    if op.channels_last or len(op.windows) > 2:
+        return False
+    if isinstance(op, ops.Pool):
+        return op.windows[-1].stride == 1
+    return op.groups == 1 and not op.pool and all(window.stride == 1 for window in op.windows)
+
+
+def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
+    """Whether a node is faster on planes, given whether its input has been `moved` to channels last."""
+    op = node.op
+    if not isinstance(op, ops.Conv | ops.Pool) or not _fits(op):
+        return False
+    down, across, channels, height, width = _geometry(op.windows, graph.types[str(node.inputs[0])])
+    rows, columns = down.outputs(height), across.outputs(width)
+    if isinstance(op, ops.Pool):
+        return not moved and 2 * columns >= lanes
+
+    def vectors(count: int) -> int:
+        return -(-count // lanes)
+
+    filters, depth = known(graph.types[str(node.inputs[1])].shape[-1]), down.kernel * across.kernel * channels
+    tiled = (down.extent, across.extent, depth) == (3, 3, 9 * channels) and channels >= FEWEST_TILED_CHANNELS
+    by_pixels = (
+        rows * columns * vectors(filters) * (depth * (0.65 if tiled else 1) * (1.12 if filters <= lanes else 1) + 4)
+    )
+    by_planes = vectors(rows * _pitch(across, width)) * depth * max(1.15 * filters, 4)
+    by_planes += 4 * (channels * height * vectors(width) + filters * rows * vectors(columns))
+    by_planes += _TRANSPOSITION / 2 * vectors(filters) * vectors(rows * columns)
+    turning = _TRANSPOSITION * vectors(channels) * vectors(height * width) * (channels > 1)
+    return by_planes + turning * moved < by_pixels + turning * (not moved)
+
+
+class PlaneConv(CpuKernel):
+    op = ops.Conv
+    name = "forward planes"
+
+    @classmethod
+    def applies(cls, problem: Problem, backend: Target) -> bool:
+        return _fits(problem.op) and not problem.gradients
+
+    def book(self, memory: Memory) -> None:
+        down, across, channels, height, width = _geometry(self.problem.op.windows, self.problem.input(0))
+        pitch, lanes = _pitch(across, width), self.native.VECTOR_LANES
+        self.plane = (down.before + height + down.after) * pitch + across.before + across.after
+        self.staging = memory.scratch("staging", (channels * self.plane + lanes,), self.dtype, private=True)
+        sums = known(self.problem.output.shape[1]) * (down.outputs(height) * pitch + lanes) + lanes
+        self.sums = memory.scratch("sums", (sums,), self.dtype, private=True)
+
+    def forward(self, o: Operands) -> list[Command]:
+        down, across, channels, height, width = _geometry(self.problem.op.windows, self.problem.input(0))
+        pitch, filters = _pitch(across, width), known(self.problem.output.shape[1])
+        # (count, stride in the weights, stride in the planes) of the three sums; a segment takes the longest.
+        *outer, (depth, a_step, b_step) = sorted(
+            [
+                (down.kernel, across.kernel * channels * filters, down.dilation * pitch),
+                (across.kernel, channels * filters, across.dilation),
+                (channels, filters, self.plane),
+            ]
+        )
+        segments = [
+            (i * outer[0][1] + j * outer[1][1], i * outer[0][2] + j * outer[1][2], depth)
+            for i, j in itertools.product(range(outer[0][0]), range(outer[1][0]))
+        ]
+        corner = down.before * pitch + across.before
+        copies = [(c * height * width, c * self.plane + corner, width, height, width, pitch) for c in range(channels)]
+        fields = {
+            "events": extent(self.problem.output, 1),
+            "x_size": channels * height * width,
+            "filters": filters,
+            "height": down.outputs(height),
+            "width": across.outputs(width),
+            "pitch": pitch,
+            "a_step": a_step,
+            "b_step": b_step,
+            "copies": self.table(copies),
+            "copy_count": channels,
+            "segments": self.table(segments),
+            "segment_count": len(segments),
+            "staging": o.at(self.staging),
+            "staging_size": self.staging.nbytes // self.itemsize,
+            "sums": o.at(self.sums),
+            **dict(zip(("x", "weight", "bias"), o.inputs, strict=False)),
+            "ending": self.ending(o),
+            "y": o.outputs[0],
+        }
+        return [self.native.planes(fields)]
+
+
+class PlanePool(Pool):
+    """Each plane is an image with one channel."""
+
+    name = "planes"
+
+    @classmethod
+    def applies(cls, problem: Problem, backend: Target) -> bool:
+        return _fits(problem.op)
+
+    def images(self) -> tuple[Tensor, int]:
+        x = self.problem.input(0)
+        return x.shaped(1, *x.shape[2:], 1), 2
