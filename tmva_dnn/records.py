@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -86,7 +86,7 @@ def check_fields(what: str, fields: Mapping[str, Any], hints: Mapping[str, Any])
             raise FormatError(f"{what} has no valid {name}")
 
 
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _conforms(value: Any, hint: Any) -> bool:
