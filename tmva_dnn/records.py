@@ -17,6 +17,7 @@ from .errors import FormatError, UnsupportedError
 Array = np.ndarray[Any, np.dtype[Any]]
 
 _MOST_NESTING = 100
+_STORED_AS: dict[type, Any] = {float: int | float, bool: int | float | None, list: tuple}
 _CLASSES: dict[str, type["Record"]] = {}
 
 
@@ -96,7 +97,7 @@ def _conforms(value: Any, hint: Any) -> bool:
         return any(_conforms(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True
-    if not isinstance(value, {float: int | float, bool: int | float | None, list: tuple}.get(kind, kind)):
+    if not isinstance(value, _STORED_AS.get(kind, kind)):
         return False
     if isinstance(value, Mapping) and parts:
         return all(_conforms(item, parts[1]) for item in value.values())
