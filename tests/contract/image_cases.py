@@ -112,5 +112,17 @@ def _chain_cases():
     yield Case("conv-then-batchnorm", normalised, 6)
 
 
+def _tiled_cases():
+    """3 x 3 kernels, as Winograd's algorithm takes them, with every padding and with tiles that overhang."""
+    random = np.random.default_rng(3)
+    for i, (channels, filters) in enumerate(
+        ((1, 1), (3, 17), (16, 16), (17, 5), (24, 33), (40, 70), (65, 18), (33, 32))
+    ):
+        windows = tuple(Window(3, 1, 1, *random.integers(0, 4, 2)) for _ in range(2))
+        shape = (channels, *(int(size) for size in random.integers(3, 12, 2)))
+        yield conv_case((1, 2, 9)[i % 3], shape, filters, windows, ("tanh", None)[i % 2])
+
+
 CONVOLUTIONS = list(_conv_cases())
-CASES = [*CONVOLUTIONS, *_pool_cases(), *_chain_cases()]
+TILED = list(_tiled_cases())
+CASES = [*CONVOLUTIONS, *TILED, *_pool_cases(), *_chain_cases()]

@@ -1,14 +1,17 @@
 """Whole fits, and how predictions behave."""
 
 import functools
+import os
 
 import numpy as np
 import pytest
 
 from .networks import ARCHETYPES, STUDIES
+from .random_networks import random_study
 from .targets import EXACT, assert_close
 
 FIT_SLACK = 10
+RANDOM = [random_study(seed) for seed in range(int(os.environ.get("TMVA_DNN_RANDOM_NETWORKS", "15")))]
 
 
 @functools.cache
@@ -27,6 +30,18 @@ def rows(events, index):
 def test_fit(study, target):
     for variant in target.variants:
         assert_close(study.trained(target.architecture, variant), expected_fit(study), variant, slack=FIT_SLACK)
+
+
+@pytest.mark.parametrize("study", RANDOM, ids=str)
+def test_a_random_network(study, target):
+    """The variants take turns."""
+    variant = target.variants[RANDOM.index(study) // 5 % len(target.variants)]
+    assert_close(
+        study.trained(target.architecture, variant), expected_fit(study), (variant, study.layers), slack=FIT_SLACK
+    )
+    net, exact = study.network(target.architecture, variant), study.network("numpy", EXACT)
+    for events in map(study.events, (1, 3)):
+        assert_close({"y": net.predict(**events)}, {"y": exact.predict(**events)}, (variant, study.layers))
 
 
 @pytest.mark.parametrize("study", ARCHETYPES, ids=str)

@@ -1,6 +1,7 @@
 """Every op, forward, backward and at inference. Select with -k, as in `-k "lstm and avx2 and inference"`."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from tmva_dnn.graph import ops
 
 from .cases import CASES, TRAINED
-from .image_cases import CONVOLUTIONS
+from .image_cases import CONVOLUTIONS, TILED
 from .sketch import Run, Sketch, infer
 from .targets import CPU_TARGETS, EXACT, REFERENCE, Variant, assert_close
 
@@ -88,8 +89,11 @@ def check_nan_stays_in_its_event(sketch, engine, clean):
 
 
 @pytest.mark.parametrize("target", CPU_TARGETS, ids=str, indirect=True)
-@pytest.mark.parametrize("algorithm", ["im2col", "padded", "implicit"])
-@pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
+@pytest.mark.parametrize(
+    ("case", "algorithm"),
+    [*itertools.product(CONVOLUTIONS, ["im2col", "padded", "implicit"]), *itertools.product(TILED, ["winograd"])],
+    ids=str,
+)
 def test_algorithms(case, algorithm, target):
     options = dict.fromkeys(("conv_forward", "conv_backward_data", "conv_backward_filter"), algorithm)
     backend = target.backend(Variant(threads=2), **options)

@@ -146,3 +146,11 @@ def test_a_misspelt_option_raises(tmp_path):
         with pytest.raises(td.OptionError, match="misspelt"):
             td.Network([td.Dense(1)], (2,), **{option: "misspelt"})
     assert [path.name for path in tmp_path.iterdir()] == ["net.npz"]
+
+
+def test_a_convolution_that_cannot_be_is_named(cpu):
+    for layer, name in ((td.Conv2D(2, (3, 9)), "conv2d_2"), (td.MaxPool2D(9, name="coarse"), "coarse")):
+        with pytest.raises(td.ShapeError, match=f"{name}: a window of 9 is larger"):
+            td.Network([td.Conv2D(2, 1), layer], IMAGE)
+    with pytest.raises(td.OptionError, match="conv2d_1: conv_forward='winograd' needs"):
+        td.Network([td.Conv2D(2, 3, stride=2)], IMAGE, architecture=cpu, conv_forward="winograd").explain()
