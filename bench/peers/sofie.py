@@ -65,7 +65,8 @@ def _operator(node, rectified):
         case "Gemm":
             return f"Gemm<float>(1, 1, 0, 0, {names}{', EActivationType::RELU' * bool(rectified)})"
         case "Conv":
-            return f'Conv<float>("NOTSET", {{1, 1}}, 1, {_braced(a["kernel_shape"])}, {_braced(a["pads"])}, {{1, 1}}, {names})'
+            window = ", ".join(_braced(a[name]) for name in ("kernel_shape", "pads", "strides"))
+            return f'Conv<float>("NOTSET", {{1, 1}}, 1, {window}, {names})'
         case "MaxPool":
             window = f"{_braced(a['kernel_shape'])}, {{0, 0, 0, 0}}, {_braced(a['strides'])}"
             return f'Pool<float>(MaxPool, {{"NOTSET", 0, 0, 0, {{1, 1}}, {window}}}, {names})'

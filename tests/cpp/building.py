@@ -12,9 +12,9 @@ import pytest
 from tmva_dnn.backends.cpu.instruction_sets import usable
 from tmva_dnn.graph import Size
 
-STRICT = ("-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
+STRICT = ("-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror")
 _WIDTHS = {"avx512": ("-march=skylake-avx512",), "avx2": ("-mavx2", "-mfma")}
-_DRIVER = Path(__file__).with_name("driver.hpp")
+DRIVER = Path(__file__).with_name("driver.hpp")
 
 
 def vector_flags(name):
@@ -111,7 +111,7 @@ class Batch:
         return results
 
     def _source(self):
-        lines = [f'#include "{name}"' for name in (*self.headers, _DRIVER)]
+        lines = [f'#include "{name}"' for name in (*self.headers, DRIVER)]
         for number, call in enumerate(self.calls.values()):
             arrays = [(f"x{i}", x, "false") for i, x in enumerate(call.inputs)]
             arrays += [(f"y{i}", y, "true") for i, y in enumerate(call.like)]

@@ -1,4 +1,4 @@
-// What the test programs share. Inputs come from stdin and outputs go to stdout, as raw bytes in the order of the calls.
+// What the test programs share. Inputs come from stdin and outputs go to stdout, as raw bytes, call by call.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -11,7 +11,7 @@ inline thread_local long allocations = 0;
 
 // Exactly as large as it must be, so that a sanitizer sees any access beside it, and not aligned to a vector.
 struct Array {
-    Array(std::size_t bytes, std::size_t element, bool output) : bytes(bytes), shift(element), output(output) {
+    Array(std::size_t count, std::size_t element, bool is_output) : bytes(count), shift(element), output(is_output) {
         memory = static_cast<char*>(std::malloc(shift + bytes));
         std::memset(memory, 0x7B, shift + bytes);
         if (!output && std::fread(memory + shift, 1, bytes, stdin) != bytes) std::abort();

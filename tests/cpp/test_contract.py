@@ -20,13 +20,15 @@ from .building import Batch, fixed_events, vector_flags
 
 INFERENCE = [case for case in CASES if not case.name.startswith("loss")]
 
-# The compiler, the instruction set, the element type, and whether weights are constants.
+# The compiler, the instruction set, the element type, and whether weights are constants. clang++ is twice as quick.
 BUILDS = [
     ("clang++", "avx512", "float32", True),
     ("clang++", "avx2", "float32", True),
-    ("g++", "baseline", "float32", True),
+    ("clang++", "baseline", "float32", True),
     ("clang++", "avx512", "float64", True),
     ("clang++", "baseline", "float32", False),
+    ("clang++", "avx2", "float64", False),
+    ("g++", "avx512", "float32", True),
 ]
 
 

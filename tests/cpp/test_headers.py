@@ -13,7 +13,7 @@ from tmva_dnn.formats.cpp.weights import Weights
 from tmva_dnn.graph import EVENTS, Graph, Size, ops
 from tmva_dnn.labels import Labels, Variable
 
-from .building import Batch, compiled, output_of, vector_flags
+from .building import DRIVER, Batch, compiled, output_of, vector_flags
 
 X = np.float32([[0.5, -1, 2]])
 _SCORE = "{ const float x[] = {0.5f, -1, 2}; float y; %s.infer(x, 1, &y); return y; }"
@@ -38,7 +38,7 @@ def test_models_of_one_name_and_files_with_other_flags_stay_apart(tmp_path):
     main = f"""
         #include <complex>
         using namespace std;
-        struct vec; struct Rows; int lanes, block;
+        struct vec; struct Rows; void block();
         #define SIMD 7
         #include "net.hpp"
         #include "other.hpp"
@@ -64,7 +64,9 @@ def test_threads_share_the_weights_without_a_race(tmp_path):
             float y[4][2];
             std::thread threads[4];
             for (int i = 0; i < 4; i++)
-                threads[i] = std::thread([&y, i] {{ y[i][0] = score<apart::Session>(), y[i][1] = score<inside::Session>(); }});
+                threads[i] = std::thread([&y, i] {{
+                    y[i][0] = score<apart::Session>(), y[i][1] = score<inside::Session>();
+                }});
             for (auto& thread : threads) thread.join();
             std::fwrite(y, sizeof y, 1, stdout);
         }}"""
@@ -174,3 +176,27 @@ def test_a_failed_write_leaves_both_files_as_they_were(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         network(1).to_cpp(tmp_path / "net.hpp", weights="file")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_session_grows_past_its_room_unless_that_was_reserved(tmp_path):
+    graph = Graph()
+    x = graph.add("square", ops.Activation("square"), graph.input("x", (EVENTS, Size.named("steps"), 16)))
+    graph.outputs = [graph.add("y", ops.Reduce("sum", (1, 2)), x)]
+    td.Model(graph, "numpy").to_cpp(tmp_path / "net.hpp")
+    main = f"""
+        #include "net.hpp"
+        #include "{DRIVER}"
+        float x[2 * 9000 * 16], y[2];
+        void report(net::Session& session, std::size_t steps) {{
+            driver::allocations = 0;
+            session.infer(x, 2, steps, y);
+            std::printf("%g %ld,", y[1] / 16, driver::allocations);
+        }}
+        int main() {{
+            std::fill(std::begin(x), std::end(x), -1.0f);
+            net::Session plain, roomy;
+            roomy.reserve(9000);
+            report(plain, 0), report(plain, 4096), report(plain, 9000), report(plain, 9000), report(roomy, 9000);
+        }}"""
+    program = compiled(tmp_path, "clang++", main=main)
+    assert output_of(program) == b"0 0,4096 0,9000 1,9000 0,9000 0,"

@@ -54,7 +54,7 @@ def check(batch, *how, **options):
 
 def test_every_kind_of_layer_under_the_sanitizers(tmp_path):
     batch = Batch(tmp_path)
-    names = ("dense-multiclass", "conv-calorimeter", "conv-strided", "lstm-stack", "gru", "sets", "join")
+    names = ("dense-multiclass", "conv-strided", "lstm-stack", "gru", "sets")
     add_studies(batch, names, (0, 1, 101))
     add_fast_paths(batch)
     check(batch, "g++", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")

@@ -130,12 +130,13 @@ def test_a_model_that_waits_for_its_shapes_needs_sizes(tmp_path):
     batch.call("fixed", batch.export(model.to_cpp, sizes={"t": 7}), [x], [3], onnxruntime_outputs(proto, {"x": x}))
     check(batch)
     proto = from_text("(float[6] x, int64[2] shape) => (float[?, ?] y) {y = Reshape(x, shape)}")
-    with pytest.raises(UnsupportedError, match="in advance, but .* the values of shape"):
+    with pytest.raises(UnsupportedError, match=r"in advance, but .* the values of shape"):
         batch.export(loaded(proto, tmp_path).to_cpp)
 
 
 def test_random_numbers_and_measured_sizes(tmp_path):
-    body = "a = RandomNormal<shape=[4000], mean=1.0, scale=3.0, seed=5.0>() b = RandomUniform<shape=[4000], low=2.0, high=4.0>()"
+    body = """a = RandomNormal<shape=[4000], mean=1.0, scale=3.0, seed=5.0>()
+              b = RandomUniform<shape=[4000], low=2.0, high=4.0>()"""
     loaded(from_text(f"() => (float[4000] a, float[4000] b) {{{body}}}"), tmp_path).to_cpp(tmp_path / "noise.hpp")
     text = "(float a, float b, float c) => (float[?] y) {y = Range(a, b, c)}"
     loaded(from_text(text), tmp_path).to_cpp(tmp_path / "ramp.hpp")
@@ -145,7 +146,8 @@ def test_random_numbers_and_measured_sizes(tmp_path):
         float y[3][2][4000];
         int main() {
             noise::Session first, second = first;
-            first.infer(4000, y[0][0], y[0][1]), first.infer(4000, y[1][0], y[1][1]), second.infer(4000, y[2][0], y[2][1]);
+            first.infer(4000, y[0][0], y[0][1]), first.infer(4000, y[1][0], y[1][1]);
+            second.infer(4000, y[2][0], y[2][1]);
             std::fwrite(y, sizeof y, 1, stdout);
             const float start = 1, limit = 8, step = 2;
             return ramp::Session().measure_n_count(&start, &limit, &step) != 4;

@@ -50,8 +50,9 @@ class Header:
 
     def _with_side_file(self, name: str) -> Iterator[str]:
         yield from (*self.weights.declaration(), f"static_assert(sizeof(Weights) == {self.weights.nbytes});", "")
-        constructor = f"Session() : Session(beside(__FILE__, {file_name(name)})) {{}}\n    explicit Session(const std::string& path)"
-        yield from self.session.lines(constructor, f"read_weights<Weights>(path, {self.weights.checksum():#x})")
+        default = f"Session() : Session(beside(__FILE__, {file_name(name)})) {{}}"
+        weights = f"read_weights<Weights>(path, {self.weights.checksum():#x})"
+        yield from self.session.lines("explicit Session(const std::string& path)", weights, default)
 
     def _description(self, side_file: str | None) -> Iterator[str]:
         interface = self.session.interface
@@ -72,7 +73,7 @@ class Header:
         yield from _listed("targets", [target.name for target in self._labels.targets])
         if side_file:
             yield ""
-            yield f"The weights are read from {side_file} beside this header, or from the path given to the constructor."
+            yield f"The weights are read from {side_file} beside this header, or from the constructor's path."
 
     def _array(self, name: str, pointer: str, tensor: Tensor) -> str:
         sizes = ", ".join(self._parts.names.size(size, bare=True) for size in tensor.shape)

@@ -170,7 +170,8 @@ class Program:
             arena = Arena(bookings)
             offsets.update((booking.name, total + unit * offset) for booking, offset in arena.offsets.items())
             total = total + unit * arena.nbytes
+        places = {pointer: self.size(offset, bare=True) for pointer, offset in offsets.items()}
         return [
-            f"auto* const {pointer} = scratch.at<{ctype(buffer.tensor.dtype)}>({self.size(offsets[pointer], bare=True)});"
+            f"auto* const {pointer} = scratch.at<{ctype(buffer.tensor.dtype)}>({places[pointer]});"
             for pointer, buffer in self._buffers.items()
         ], total

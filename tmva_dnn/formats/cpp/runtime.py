@@ -19,6 +19,9 @@ _OWN = re.compile(r'^#include "(\w+)\.h"\n', re.MULTILINE)
 _SYSTEM = re.compile(r"^#include <.*>\n", re.MULTILINE)
 
 _PREAMBLE = """\
+#if __cplusplus < 201703L
+#error "This model needs -std=c++17 or newer."
+#endif
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
 #error "This model needs IEEE arithmetic: compile the file that includes it with -fno-fast-math."
 #endif

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ...graph import EVENTS, Dim, Size, Tensor
+from ...graph import EVENTS, Dim, Size, Tensor, known
 from ...graph.sizes import bind, product
 from .interface import Interface
 from .program import Parts, Program
@@ -37,10 +37,11 @@ class Session:
     def infer_parameters(self) -> list[str]:
         return self.interface.parameters([EVENTS, *self.passed], "std::size_t")
 
-    def lines(self, constructor: str, weights: str) -> list[str]:
-        """`constructor` is its head, and `weights` the expression by which it gets them."""
+    def lines(self, constructor: str, weights: str, *others: str) -> list[str]:
+        """The head of the constructor, the expression by which it gets the weights, and any further constructors."""
         public = [
             *self._constants(),
+            *others,
             *block(f"{constructor} : weights(&{weights})", [f"scratch.reserve({self._reserved()});"]),
             "",
             *function("void infer", self.infer_parameters, self._infer()),
@@ -68,9 +69,8 @@ class Session:
         return product(tensor.shape[1:] if counts_events else tensor.shape)
 
     def _needed(self, events: int, others: int) -> int:
-        nbytes = bind(self.program.scratch_bytes, {str(size): others for size in self.sizes} | {"events": events})
-        assert isinstance(nbytes, int)
-        return nbytes
+        sizes = {str(size): others for size in self.sizes} | {"events": events}
+        return max(known(bind(program.scratch_bytes, sizes)) for program in (self.program, *self.measures.values()))
 
     def _chunk(self) -> int:
         """Events in one pass: as many as stay in the cache, or take no more room than the weights that they share."""

@@ -61,7 +61,8 @@ struct Coded {
             for (size row = 0; row < count; row++, y += c.step) {
                 for (size j = 0; j < v_count(Columns); j++) {
                     const vec shift = (c.bias ? v_load(c.bias + j * lanes) : v_zero()) + spoilt[row];
-                    v_put(y, j, Columns, v_fma(v_from_integers(v_get(y, j, Columns)), v_load(scales + j * lanes), shift));
+                    const vec sums = v_from_integers(v_get(y, j, Columns));
+                    v_put(y, j, Columns, v_fma(sums, v_load(scales + j * lanes), shift));
                 }
             }
         }

@@ -26,7 +26,8 @@ struct Rnn {
     static constexpr bool resets_first = false;
 
     void update(const real* a, const real* p, real* h, real*) const {
-        for (size i = 0; i < v_count(Units); i++) v_store(h + i * lanes, f(gate<Units>(a, 0, i) + gate<Units>(p, 0, i)));
+        for (size i = 0; i < v_count(Units); i++)
+            v_store(h + i * lanes, f(gate<Units>(a, 0, i) + gate<Units>(p, 0, i)));
     }
 };
 
@@ -71,7 +72,8 @@ struct Gru {
     }
 
     void reset(const real* a, const real* p, const real* h, real* scaled) const {
-        for (size i = 0; i < v_count(Units); i++) v_store(scaled + i * lanes, opening(a, p, 0, i) * v_load(h + i * lanes));
+        for (size i = 0; i < v_count(Units); i++)
+            v_store(scaled + i * lanes, opening(a, p, 0, i) * v_load(h + i * lanes));
     }
 
     // c is spare room.
@@ -112,7 +114,8 @@ void recur(const Cell& cell, const Sweep& s, Input input, const real* bias, Recu
     if (!s.lengths) input.multiply(s.events * s.steps, Rows<Features>{s.x}, {s.a, gates, bias});
     for (size e = 0; s.lengths && e < s.events; e++) {
         longest = std::max(longest, s.length(e));
-        input.multiply(s.length(e), Rows<Features>{s.x + e * s.steps * Features}, {s.a + e * s.steps * gates, gates, bias});
+        const size first = e * s.steps;
+        input.multiply(s.length(e), Rows<Features>{s.x + first * Features}, {s.a + first * gates, gates, bias});
     }
     for (size done = 0; done < longest; done++) {
         const size t = s.reverse ? longest - 1 - done : done;

@@ -17,6 +17,7 @@ BINARY = {
     "max": Formula("larger({0}, {1})", "v_max_or_nan({0}, {1})"),
     "min": Formula("smaller({0}, {1})", "v_min_or_nan({0}, {1})"),
 }
+_DOUBLE = Formula("static_cast<double>({0})")
 
 
 def fold(kind: str, dtype: str) -> Fold:
@@ -85,9 +86,6 @@ def reduction(p: Program, node: Node, op: ops.Reduce) -> None:
     reduce(p, tensor.shape, inner, tensor.dtype, fold(kind, tensor.dtype), y, x)
     if op.kind == "mean":
         compute(p, tensor.shape, tensor.dtype, Formula(*[f"{{0}} / static_cast<{element}>({count})"] * 2), y, y)
-
-
-_DOUBLE = Formula("static_cast<double>({0})")
 
 
 @writes(ops.Softmax)

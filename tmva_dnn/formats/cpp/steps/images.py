@@ -10,7 +10,7 @@ from ....graph import FLOATS, Dim, Node, Shape, Size, Window, known, ops
 from ....graph.sizes import product
 from ....records import Array
 from ....schedule.memory import round_up
-from ..loops import Formula, Nest, View, compute, copy, reduce, strides, value, whole
+from ..loops import Formula, Nest, View, compute, copy, reduce, strides, value
 from ..program import Program, writes
 from ..text import block, call, ctype, literal
 from .arithmetic import BINARY, fold, function
@@ -95,7 +95,8 @@ def _direct(p: Program, node: Node, op: ops.Conv, kernel: list[int], channels: i
     steps, run = x.strides[len(shape) :], channels
     if steps[-1] == channels:
         run *= kernel.pop()
-    starts = [sum((k * step for k, step in zip(tap, steps, strict=False)), start=0) for tap in _taps(kernel)]
+    taps = itertools.product(*map(range, kernel))
+    starts = [sum((k * step for k, step in zip(tap, steps, strict=False)), start=0) for tap in taps]
 
     def grouped(array: Array) -> Array:
         return array.reshape(-1, op.groups, layout.columns).swapaxes(0, 1)
@@ -115,10 +116,6 @@ def _direct(p: Program, node: Node, op: ops.Conv, kernel: list[int], channels: i
     p.use("product", layout.dtype)
     p.emit(*block("", [f"const size starts[] = {{{', '.join(map(p.size, starts))}}};", *nest.around([f"{line};"])]))
     finish(p, node)
-
-
-def _taps(kernel: Sequence[int]) -> "itertools.product[tuple[int, ...]]":
-    return itertools.product(*map(range, kernel))
 
 
 def _winograd(p: Program, node: Node, op: ops.Conv, channels: int, filters: int) -> None:
