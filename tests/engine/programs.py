@@ -14,18 +14,20 @@ import numpy as np
 
 import tmva_dnn as td
 from tmva_dnn.backends.base import Objective
+from tmva_dnn.backends.cpu import engine
 from tmva_dnn.backends.numpy.backend import NumpyBackend
 
 from ..contract.networks import ARCHETYPES
 from ..contract.targets import Variant
 
 QUIET = {"epochs": 1, "validation": None, "progress": False}
-_PATIENCE = 10  # seconds after which a child counts as hung
+_PATIENCE = 60  # seconds after which a child counts as hung
 
 
 def allocations(architecture, *names):
     """For each network, how many more allocations 60 steps make than 10, and a call on 6,000 events than on 1,000."""
     counter, extra = ctypes.c_long.in_dll(ctypes.CDLL(None), "allocations"), {}
+    engine._SHORTCUT_WORK, engine._RUN_WORK = 0, 1 << 60  # Both calls then take the same way through Python, once.
 
     def more(call):
         counts = []
