@@ -7,14 +7,23 @@ struct Columns {
     int words[8];
 };
 
-// blockIdx.y is the column, and one thread owns one word of its batch. `samples` holds the address of each column.
+// blockIdx.y is the column, and one thread owns four words of its batch. `samples` holds the address of each column.
 KERNEL gather(const size_t* samples, const long long* order, const StepState* state, int batch, int events,
               const GRID_CONSTANT Columns columns) {
     await_inputs();
-    const unsigned i = thread_number(), words = columns.words[blockIdx.y];
-    if (i >= events * words) return;
-    const long long row = order[size_t(state->current) * batch + i / words];
-    columns.batches[blockIdx.y][i] = reinterpret_cast<const unsigned*>(samples[blockIdx.y])[row * words + i % words];
+    const unsigned words = columns.words[blockIdx.y], count = events * words,
+                   first = blockIdx.x * 4 * THREADS + threadIdx.x;
+    if (first >= count) return;
+    order += size_t(state->current) * batch;
+    unsigned seen[4];
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
+        const unsigned i = first + n * THREADS < count ? first + n * THREADS : first;
+        seen[n] = reinterpret_cast<const unsigned*>(samples[blockIdx.y])[order[i / words] * words + i % words];
+    }
+#pragma unroll
+    for (int n = 0; n < 4; n++)
+        if (first + n * THREADS < count) columns.batches[blockIdx.y][first + n * THREADS] = seen[n];
 }
 
 // One block.

@@ -13,28 +13,28 @@ constexpr int GATES = CELL == VANILLA ? 1 : CELL == LSTM ? 4 : 3;
 // One direction of one layer. Arrays are [events, steps, ...] unless said otherwise, and most may be null.
 // Going backward, the fields from `first_h` to `last_y` point to the gradients of what they name.
 struct Sweep {
-    real* gates;            // Arrives as x W + b. Training leaves the arguments of the activations here.
-    real* before;           // Training: h before each step.
-    real* kept;             // Training: c before each step, or h R + b', or r h, as the cell needs.
-    real* dgates;           // The gradient of x W + b.
-    real* dproducts;        // The gradient of h R, for the cell in which it is another.
-    real* dpeepholes;       // Each step's share of the gradient of the peepholes.
+    real* gates;       // Arrives as x W + b. Training leaves the arguments of the activations here.
+    real* before;      // Training: h before each step.
+    real* kept;        // Training: c before each step, or h R + b', or r h, as the cell needs.
+    real* dgates;      // The gradient of x W + b.
+    real* dproducts;   // The gradient of h R, for the cell in which it is another.
+    real* dpeepholes;  // Each step's share of the gradient of the peepholes.
     const real* linear_bias;
     const real* peepholes;
     const int* lengths;
-    real* first_h;          // States are [events, state_stride].
+    real* first_h;  // States are [events, state_stride].
     real* first_c;
     real* last_h;
     real* last_c;
-    real* y;                // [events, steps, width]
-    real* last_y;           // [events, width]
+    real* y;       // [events, steps, width]
+    real* last_y;  // [events, width]
     int events;
     int steps;
     int hidden;
     int state_stride;
     int width;
     int reverse;
-    int adds;               // Whether the other direction's outputs are there already.
+    int adds;  // Whether the other direction's outputs are there already.
 };
 
 struct State {
@@ -70,7 +70,9 @@ struct Unit {
     INLINE int step(int turn) const { return s.reverse ? s.steps - 1 - turn : turn; }
 
     // Where the unit's element of step t lies in an array with `blocks` blocks of `hidden`, and in y.
-    INLINE size_t at(int t, int blocks = 1, int block = 0) const { return (size_t(event * s.steps + t) * blocks + block) * hidden + unit; }
+    INLINE size_t at(int t, int blocks = 1, int block = 0) const {
+        return (size_t(event * s.steps + t) * blocks + block) * hidden + unit;
+    }
     INLINE size_t in_y(int t) const { return size_t(event * s.steps + t) * s.width + unit; }
 
     INLINE State read(const real* h, const real* c) const {

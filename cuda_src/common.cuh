@@ -26,7 +26,8 @@ struct StepState {
     int current;
 };
 
-// Every kernel starts with this. Where the device can, a launch overlaps with the end of the one before, and waits here.
+// Every kernel starts with this. Where the device can, a launch overlaps with the end of the one before, and waits
+// here.
 INLINE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -34,7 +35,9 @@ INLINE void await_inputs() {
 #endif
 }
 
-template <class T, int COUNT> struct alignas(COUNT * sizeof(T)) Run { T values[COUNT]; };
+template <class T, int COUNT> struct alignas(COUNT * sizeof(T)) Run {
+    T values[COUNT];
+};
 
 INLINE real* shared_memory() {
     extern __shared__ __align__(128) real everything[];
@@ -47,13 +50,14 @@ INLINE unsigned thread_number() { return blockIdx.x * THREADS + threadIdx.x; }
 template <class T> INLINE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b || a != a ? a : b; }
 
-template <class T> INLINE T warp_sum(T value) {
-    for (int distance = WARP / 2; distance; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+template <int LANES = WARP, class T> INLINE T warp_sum(T value) {
+    for (int distance = LANES / 2; distance; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
     return value;
 }
 
-template <class T> INLINE T warp_max(T value) {
-    for (int distance = WARP / 2; distance; distance /= 2) value = larger(value, __shfl_xor_sync(~0u, value, distance));
+template <int LANES = WARP, class T> INLINE T warp_max(T value) {
+    for (int distance = LANES / 2; distance; distance /= 2)
+        value = larger(value, __shfl_xor_sync(~0u, value, distance));
     return value;
 }
 

@@ -5,37 +5,57 @@
 
 enum Pass { FORWARD, BACKWARD_DATA, BACKWARD_FILTER };
 
-// The matrix [pixels, taps * channels of a group] of an image, which is x or, if it is read BACKWARDS, the gradient of z.
+// With pooling, outputs are numbered window by window. POOL has a window's three sizes.
+INLINE Point output_point(unsigned row) {
+    constexpr unsigned SIZES[] = {POOL}, DEEP = SIZES[0], HIGH = SIZES[1], WIDE = SIZES[2];
+    const Point window = Grid<Deep::OUTPUTS / DEEP, High::OUTPUTS / HIGH, Wide::OUTPUTS / WIDE>::point(row / POOLED);
+    const Point within = Grid<DEEP, HIGH, WIDE>::point(row % POOLED);
+    return {window.event, window.deep * DEEP + within.deep, window.high * HIGH + within.high,
+            window.wide * WIDE + within.wide};
+}
+
+// The matrix [pixels, taps * channels of a group] of an image, which is x or, if it is read BACKWARDS, the gradient of
+// z.
 template <bool BACKWARDS, bool TRANSPOSED> struct Patches {
-    static constexpr bool ALONG_DEPTH = !TRANSPOSED;
+    static constexpr bool ALONG_DEPTH = !TRANSPOSED, OVERLAPS = true;
     static constexpr int WIDTH = A_WIDTH;
     static constexpr unsigned ALL = BACKWARDS ? FILTERS : CHANNELS, OWN = ALL / GROUPS;
     const real* data;
 
-    INLINE const real* at(unsigned outer, unsigned k) const {
+    INLINE Source at(unsigned outer, unsigned k) const {
         const unsigned pixel = TRANSPOSED ? k : outer, entry = TRANSPOSED ? outer : k;
-        const int other = BACKWARDS ? reader_pixel(pixel, entry / OWN) : source_pixel(pixel, entry / OWN);
-        return other < 0 ? nullptr : data + (other * ALL + entry % OWN);
+        const Pixel other =
+            BACKWARDS ? reader_pixel(pixel, entry / OWN) : source_pixel(output_point(pixel), entry / OWN);
+        return {data + (other.number * ALL + entry % OWN), other.inside};
     }
 };
 
 // A group's weights [taps, channels, filters] as the matrix [taps * filters, channels].
 struct TurnedWeights {
-    static constexpr bool ALONG_DEPTH = true;
+    static constexpr bool ALONG_DEPTH = true, OVERLAPS = false;
     static constexpr int WIDTH = B_WIDTH;
     static constexpr unsigned OWN = FILTERS / GROUPS;
     const real* data;
 
-    INLINE const real* at(unsigned channel, unsigned k) const {
-        return data + ((k / OWN * (CHANNELS / GROUPS) + channel) * FILTERS + k % OWN);
+    INLINE Source at(unsigned channel, unsigned k) const {
+        return {data + ((k / OWN * (CHANNELS / GROUPS) + channel) * FILTERS + k % OWN)};
     }
 };
+
+using Left = Patches<PASS == BACKWARD_DATA, PASS == BACKWARD_FILTER>;
+
+INLINE auto right_of(const real* b, int group) {
+    if constexpr (PASS == BACKWARD_DATA) return TurnedWeights{b + group * (FILTERS / GROUPS)};
+    else return Matrix<false, B_WIDTH>{b + group * (FILTERS / GROUPS), FILTERS};
+}
 
 // a and b are x and the weights, the gradient of z and the weights, or x and the gradient of z.
 KERNEL product(const real* a, const real* b, Product p) {
     await_inputs();
-    const Share share = own_share(p);
-    const int channel = share.batch * (CHANNELS / GROUPS), filter = share.batch * (FILTERS / GROUPS);
-    if constexpr (PASS == BACKWARD_DATA) multiply(Patches<true, false>{a + filter}, TurnedWeights{b + filter}, p, share);
-    else multiply(Patches<false, PASS == BACKWARD_FILTER>{a + channel}, Matrix<false, B_WIDTH>{b + filter, FILTERS}, p, share);
+    multiply(Left{a + own_batch(p) * Left::OWN}, right_of(b, own_batch(p)), p);
+}
+
+KERNEL pack(const real* b, real* packed, int columns, int depth) {
+    await_inputs();
+    pack_slab<Left>(right_of(b, blockIdx.z), packed, columns, depth);
 }

@@ -1,9 +1,10 @@
-// Convolution with few channels, and its gradient by x, on plain arithmetic: there a matrix tile would be mostly padding.
-// One thread owns all results of PIXELS pixels, and the weights lie in shared memory. There is one group.
+// Convolution with few channels, and its gradient by x, on plain arithmetic: there a matrix tile would be mostly
+// padding. One thread owns all results of PIXELS pixels, and the weights lie in shared memory. There is one group.
 #include "ending.cuh"
 #include "window.cuh"
 
-constexpr int READ = BACKWARDS ? FILTERS : CHANNELS, WRITTEN = BACKWARDS ? CHANNELS : FILTERS, FOURS = (WRITTEN + 3) / 4;
+constexpr int READ = BACKWARDS ? FILTERS : CHANNELS, WRITTEN = BACKWARDS ? CHANNELS : FILTERS,
+              FOURS = (WRITTEN + 3) / 4;
 
 // The results pass through shared memory, so that they leave in whole lines.
 struct Board {
@@ -18,7 +19,8 @@ KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
     Board& board = *reinterpret_cast<Board*>(shared_memory());
     for (unsigned i = threadIdx.x; i < TAPS * READ * FOURS * 4; i += THREADS) {
         const unsigned to = i % (FOURS * 4), from = i / (FOURS * 4) % READ, tap = i / (FOURS * 4) / READ;
-        const unsigned place = BACKWARDS ? (tap * CHANNELS + to) * FILTERS + from : (tap * CHANNELS + from) * FILTERS + to;
+        const unsigned place =
+            BACKWARDS ? (tap * CHANNELS + to) * FILTERS + from : (tap * CHANNELS + from) * FILTERS + to;
         board.weights[tap * READ + from][to / 4].values[to % 4] = to < WRITTEN ? b[place] : 0;
     }
     __syncthreads();
@@ -31,9 +33,10 @@ KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
 #pragma unroll
         for (int p = 0; p < PIXELS; p++) {
             const int pixel = min(first + p * THREADS + int(threadIdx.x), pixels - 1);
-            const int other = BACKWARDS ? reader_pixel(pixel, tap) : source_pixel(pixel, tap);
+            const Pixel other = BACKWARDS ? reader_pixel(pixel, tap) : source_pixel(Outputs::point(pixel), tap);
 #pragma unroll
-            for (int c = 0; c < READ / A_WIDTH; c++) seen[p][c] = other < 0 ? Values{} : reinterpret_cast<const Values*>(a + other * READ)[c];
+            for (int c = 0; c < READ / A_WIDTH; c++)
+                seen[p][c] = other.inside ? reinterpret_cast<const Values*>(a + other.number * READ)[c] : Values{};
         }
 #pragma unroll
         for (int n = 0; n < READ * FOURS; n++) {
@@ -41,15 +44,18 @@ KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
             const Run<real, 4> w = board.weights[tap * READ + c][f / 4];
 #pragma unroll
             for (int k = 0; k < 4 * PIXELS; k++)
-                if (f + k % 4 < WRITTEN) sums[k / 4][f + k % 4] += seen[k / 4][c / A_WIDTH].values[c % A_WIDTH] * w.values[k % 4];
+                if (f + k % 4 < WRITTEN)
+                    sums[k / 4][f + k % 4] += seen[k / 4][c / A_WIDTH].values[c % A_WIDTH] * w.values[k % 4];
         }
     }
 #pragma unroll
-    for (int n = 0; n < PIXELS * WRITTEN; n++) board.results[n / WRITTEN * THREADS + threadIdx.x][n % WRITTEN] = sums[n / WRITTEN][n % WRITTEN];
+    for (int n = 0; n < PIXELS * WRITTEN; n++)
+        board.results[n / WRITTEN * THREADS + threadIdx.x][n % WRITTEN] = sums[n / WRITTEN][n % WRITTEN];
     __syncthreads();
 
     constexpr int AT_ONCE = THREADS / WRITTEN, ROUNDS = (PIXELS * THREADS + AT_ONCE - 1) / AT_ONCE;
-    const int line = threadIdx.x / WRITTEN, column = threadIdx.x % WRITTEN, count = min(PIXELS * THREADS, pixels - first);
+    const int line = threadIdx.x / WRITTEN, column = threadIdx.x % WRITTEN,
+              count = min(PIXELS * THREADS, pixels - first);
     if (line >= AT_ONCE) return;
     const real bias = ending.bias ? ending.bias[column] : 0;
     const real scale = ending.scale ? ending.scale[column] : 1, shift = ending.scale ? ending.shift[column] : 0;
@@ -57,13 +63,16 @@ KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
     real slopes[BACKWARDS ? ROUNDS : 1];
 #pragma unroll
     for (int n = 0; n < ROUNDS && BACKWARDS; n++)
-        slopes[n] = ending.sloped ? common_slope(ending.sloped_kind, ending.sloped[start + min(n * AT_ONCE + line, count - 1) * WRITTEN]) : 1;
+        slopes[n] = ending.sloped ? common_slope(ending.sloped_kind,
+                                                 ending.sloped[start + min(n * AT_ONCE + line, count - 1) * WRITTEN])
+                                  : 1;
     constexpr int UNROLLED = BACKWARDS ? ROUNDS : 4;
 #pragma unroll UNROLLED
     for (int n = 0; n < ROUNDS; n++) {
         const int pixel = n * AT_ONCE + line;
         if (pixel >= count) break;
         const real z = board.results[pixel][column];
-        ending.out[start + pixel * WRITTEN] = BACKWARDS ? z * slopes[n * BACKWARDS] : activate(FUNCTION, z + bias) * scale + shift;
+        ending.out[start + pixel * WRITTEN] =
+            BACKWARDS ? z * slopes[n * BACKWARDS] : activate(FUNCTION, z + bias) * scale + shift;
     }
 }

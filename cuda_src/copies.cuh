@@ -2,16 +2,30 @@
 #pragma once
 #include "common.cuh"
 
-// Starts a copy to shared memory. `anywhere` is a valid address that stands in for null, and is not read.
-template <int WIDTH> INLINE void start_copy(real* to, const real* from, const real* anywhere) {
+// An address, which may be a wild one if it stands for a zero.
+struct Source {
+    const real* address;
+    bool present = true;
+
+    template <int WIDTH> INLINE Run<real, WIDTH> read() const {
+        return present ? *reinterpret_cast<const Run<real, WIDTH>*>(address) : Run<real, WIDTH>{};
+    }
+};
+
+// Only what is read AGAIN by the same processor need pass through its cache.
+template <int WIDTH, bool AGAIN = true> INLINE void start_copy(real* to, const Source& from) {
 #if __CUDA_ARCH__ >= 800
     constexpr int BYTES = WIDTH * sizeof(real);
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(unsigned(__cvta_generic_to_shared(to))),
-                 "l"(from ? from : anywhere), "n"(BYTES), "r"(from ? BYTES : 0)
-                 : "memory");
+    const unsigned place = __cvta_generic_to_shared(to), bytes = from.present ? BYTES : 0;
+    if constexpr (AGAIN || BYTES < 16)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(place), "l"(from.address), "n"(BYTES),
+                     "r"(bytes)
+                     : "memory");
+    else
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from.address), "r"(bytes)
+                     : "memory");
 #else
-    using Values = Run<real, WIDTH>;
-    *reinterpret_cast<Values*>(to) = from ? *reinterpret_cast<const Values*>(from) : Values{};
+    *reinterpret_cast<Run<real, WIDTH>*>(to) = from.read<WIDTH>();
 #endif
 }
 

@@ -19,7 +19,8 @@ KERNEL end_parts(const real* parts, int splits, int lanes, int rows, int columns
     for (int first = lane; i < used && first < splits; first += 8 * lanes) {
         real values[8];
 #pragma unroll
-        for (int n = 0; n < 8; n++) values[n] = first + n * lanes < splits ? parts[size_t(first + n * lanes) * size + i] : 0;
+        for (int n = 0; n < 8; n++)
+            values[n] = first + n * lanes < splits ? parts[size_t(first + n * lanes) * size + i] : 0;
 #pragma unroll
         for (int n = 0; n < 8; n++) total += values[n];
     }

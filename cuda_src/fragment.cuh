@@ -69,7 +69,8 @@ template <int DEPTH, int COUNT, class A, class B> INLINE void multiply_strip(rea
 #pragma unroll 4
     for (int k = 0; k < DEPTH; k++) {
 #pragma unroll
-        for (int n = 0; n < COUNT * 4; n++) sums[n / 4][n % 4] += a(fragment_row(n % 4), k) * b(n / 4 * 8 + fragment_column(n), k);
+        for (int n = 0; n < COUNT * 4; n++)
+            sums[n / 4][n % 4] += a(fragment_row(n % 4), k) * b(n / 4 * 8 + fragment_column(n), k);
     }
 #endif
 }

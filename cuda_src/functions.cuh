@@ -3,8 +3,32 @@
 #include "common.cuh"
 
 enum Kind {
-    IDENTITY, RELU, SIGMOID, TANH, SYMMETRIC_RELU, SOFTSIGN, GAUSS, LEAKY_RELU, ELU, SELU, GELU, GELU_TANH, SILU,
-    SOFTPLUS, AFFINE, THRESHOLDED_RELU, SCALED_TANH, HARD_SIGMOID, RECIPROCAL, SQUARE, SQRT, EXP, LOG, ERF, SIN, COS
+    IDENTITY,
+    RELU,
+    SIGMOID,
+    TANH,
+    SYMMETRIC_RELU,
+    SOFTSIGN,
+    GAUSS,
+    LEAKY_RELU,
+    ELU,
+    SELU,
+    GELU,
+    GELU_TANH,
+    SILU,
+    SOFTPLUS,
+    AFFINE,
+    THRESHOLDED_RELU,
+    SCALED_TANH,
+    HARD_SIGMOID,
+    RECIPROCAL,
+    SQUARE,
+    SQRT,
+    EXP,
+    LOG,
+    ERF,
+    SIN,
+    COS
 };
 
 struct Function {
@@ -16,7 +40,23 @@ struct Function {
 constexpr real CUBIC = 0.044715, GAIN = 1.5957691216057308, ROOT_HALF = 0.7071067811865476;
 constexpr real GAUSS_PEAK = 0.3989422804014327, ERF_SLOPE = 1.1283791670955126;
 
-INLINE real sigmoid(real x) { return 1 / (1 + exp(-x)); }
+// In float32 these two are good to two units in the last place, and have no branches.
+template <class T> INLINE T quotient(T a, T b) { return a / b; }
+template <class T> INLINE T root(T x) { return sqrt(x); }
+
+#ifdef __CUDA_ARCH__
+INLINE float quotient(float a, float b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+INLINE float root(float x) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#endif
+
+INLINE real sigmoid(real x) { return quotient(real(1), 1 + exp(-x)); }
 INLINE real softplus(real x) { return larger<real>(x, 0) + log1p(exp(-fabs(x))); }
 INLINE real clamped(real x, real low, real high) { return smaller(larger(x, low), high); }
 INLINE real sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }

@@ -1,8 +1,8 @@
 // Batch normalisation and column sums of x [rows, channels].
 //
 // A block owns up to 32 neighbouring channels (blockIdx.y) of a share of the rows (blockIdx.x), and a thread one
-// channel of some of those rows. A first launch leaves each block's sums in `parts`; the blocks of a second add them up,
-// all in the same order, and go on from there. Sums are taken in double precision.
+// channel of some of those rows. A first launch leaves each block's sums in `parts`; the blocks of a second add them
+// up, all in the same order, and go on from there. Sums are taken in double precision.
 #include "functions.cuh"
 
 struct Sums {
@@ -75,7 +75,8 @@ struct Place {
     INLINE Sums collect(const Table& table) const {
         Sums own = {};
 #pragma unroll 4
-        for (int part = line; active && part < table.part_count; part += lines) add(own, table.parts[part * table.channels + channel]);
+        for (int part = line; active && part < table.part_count; part += lines)
+            add(own, table.parts[part * table.channels + channel]);
         return across_block(own);
     }
 
@@ -94,9 +95,8 @@ INLINE double pivot(const real* x, const Table& table, const Place& place) {
 }
 
 INLINE void normalise(const real* x, real* y, const Table& table, const Place& place, real mean, real gain, real beta) {
-    place.each(table, x, nullptr, [&](size_t i, real value, real, bool real_row) {
-        y[i] = real_row ? (value - mean) * gain + beta : 0;
-    });
+    place.each(table, x, nullptr,
+               [&](size_t i, real value, real, bool real_row) { y[i] = real_row ? (value - mean) * gain + beta : 0; });
 }
 
 KERNEL sum_moments(const real* x, Table table) {
@@ -112,8 +112,8 @@ KERNEL sum_moments(const real* x, Table table) {
 }
 
 // `saved` [2, channels] keeps the batch's mean and inverse deviation for the backward pass.
-KERNEL normalise_batch(const real* x, real* y, const real* gamma, const real* beta, real* mean, real* variance, real* saved,
-                       double epsilon, double momentum, Table table) {
+KERNEL normalise_batch(const real* x, real* y, const real* gamma, const real* beta, real* mean, real* variance,
+                       real* saved, double epsilon, double momentum, Table table) {
     await_inputs();
     const Place place(table);
     const double origin = pivot(x, table, place);
@@ -134,8 +134,8 @@ KERNEL normalise_batch(const real* x, real* y, const real* gamma, const real* be
     normalise(x, y, table, place, centre, gamma[c] * inverse, beta[c]);
 }
 
-KERNEL normalise_running(const real* x, real* y, const real* gamma, const real* beta, const real* mean, const real* variance,
-                         double epsilon, Table table) {
+KERNEL normalise_running(const real* x, real* y, const real* gamma, const real* beta, const real* mean,
+                         const real* variance, double epsilon, Table table) {
     await_inputs();
     const Place place(table);
     const int c = place.channel;

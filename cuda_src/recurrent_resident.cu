@@ -1,106 +1,125 @@
-// A recurrent sweep over all time steps in one launch, for weights that fit on the chip.
+// A recurrent sweep over all time steps in one launch, for weights that fit on one processor.
 //
-// One block takes ROWS events through every step. A thread has two jobs in each step. It owns one column of R, with the
-// first HELD weights in registers and the rest in shared memory, and multiplies it by each event's vector. Then it owns
-// one unit of one event, whose state it keeps in registers.
+// One block takes ROWS events through every step. A thread has two jobs in each step. It owns four columns of a slice
+// of the matrix, with the first HELD rows in registers and the rest in shared memory, and multiplies them by each
+// event's vector. Then it owns one unit of one event, whose state it keeps in registers. The matrix is R or, with
+// BACKWARD, its transpose.
 #include "cells.cuh"
 
-constexpr int COLUMNS = GATES * HIDDEN, PADDED = (HIDDEN + 3) / 4 * 4;
+constexpr int DEPTH = BACKWARD ? GATES * HIDDEN : HIDDEN, WIDTH = BACKWARD ? HIDDEN : GATES * HIDDEN;
+constexpr int QUADS = (WIDTH + 3) / 4, LENGTH = (DEPTH + SLICES - 1) / SLICES, RUNS = (LENGTH + 3) / 4,
+              MULTIPLIERS = SLICES * QUADS;
 
-struct alignas(16) Four {
-    real values[4];
-};
+using Four = Run<real, 4>;
 
 struct Board {
-    Four vectors[GATES][ROWS][PADDED / 4];  // The forward pass has one vector for all gates.
-    real products[ROWS][COLUMNS];
-    real weights[PADDED > HELD ? PADDED - HELD : 1][COLUMNS];
+    Four vectors[ROWS][SLICES][RUNS];
+    Four products[SLICES][ROWS][QUADS];
+    Four weights[LENGTH > HELD ? LENGTH - HELD : 1][MULTIPLIERS];
 
-    INLINE real& element(int gate, int row, int unit) { return vectors[gate][row][unit / 4].values[unit % 4]; }
+    INLINE real& term(int row, int k) { return reinterpret_cast<real*>(vectors[row][k / LENGTH])[k % LENGTH]; }
+
+    INLINE real product(int row, int column) const {
+        real sums[2] = {};
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++)
+            sums[slice % 2] += reinterpret_cast<const real*>(products[slice][row])[column];
+        return sums[0] + sums[1];
+    }
 };
 
 INLINE Board& board() { return *reinterpret_cast<Board*>(shared_memory()); }
 
-struct Column {
-    real held[HELD];
+struct Columns {
+    const int slice = threadIdx.x / QUADS, quad = threadIdx.x % QUADS;
+    Four held[HELD];
+
+    INLINE Four read(const real* matrix, int k) const {
+        const real* const from = matrix + (slice * LENGTH + k) * WIDTH + 4 * quad;
+        Four four = {};
+        if (slice >= SLICES || slice * LENGTH + k >= DEPTH) return four;
+        if (WIDTH % 4 == 0) return *reinterpret_cast<const Four*>(from);
+        for (int n = 0; n < 4; n++) four.values[n] = 4 * quad + n < WIDTH ? from[n] : 0;
+        return four;
+    }
 
     // Also zeroes the vectors, whose padding is multiplied like the rest.
-    INLINE explicit Column(const real* weights) {
-        const int column = min(int(threadIdx.x), COLUMNS - 1);
-#pragma unroll 16
-        for (int k = HELD; k < PADDED; k++)
-            if (threadIdx.x < COLUMNS) board().weights[k - HELD][column] = k < HIDDEN ? weights[k * COLUMNS + column] : 0;
+    INLINE explicit Columns(const real* matrix) {
+#pragma unroll 8
+        for (int k = HELD; k < LENGTH; k++)
+            if (slice < SLICES) board().weights[k - HELD][threadIdx.x] = read(matrix, k);
 #pragma unroll
-        for (int k = 0; k < HELD; k++) held[k] = k < HIDDEN ? weights[k * COLUMNS + column] : 0;
-        for (int i = threadIdx.x; i < GATES * ROWS * PADDED; i += THREADS) board().element(i / PADDED / ROWS, i / PADDED % ROWS, i % PADDED) = 0;
+        for (int k = 0; k < HELD; k++) held[k] = read(matrix, k);
+        for (int i = threadIdx.x; i < ROWS * SLICES * RUNS; i += THREADS)
+            reinterpret_cast<Four*>(board().vectors)[i] = {};
         __syncthreads();
     }
 
-    INLINE void multiply(int gate) const {
+    INLINE void multiply() const {
         __syncthreads();
-        if (threadIdx.x < COLUMNS) {
-            real sums[ROWS][2] = {};
+        if (slice < SLICES) {
+            Four sums[ROWS] = {}, terms[ROWS];
 #pragma unroll
-            for (int first = 0; first < PADDED; first += 4) {
-                real w[4];
-#pragma unroll
-                for (int k = first; k < first + 4; k++) w[k % 4] = k < HELD ? held[k % HELD] : board().weights[max(k - HELD, 0)][threadIdx.x];
+            for (int k = 0; k < LENGTH; k++) {
+                const Four w = k < HELD ? held[k % HELD] : board().weights[max(k - HELD, 0)][threadIdx.x];
 #pragma unroll
                 for (int row = 0; row < ROWS; row++) {
-                    const Four v = board().vectors[gate][row][first / 4];
+                    if (k % 4 == 0) terms[row] = board().vectors[row][slice][k / 4];
 #pragma unroll
-                    for (int k = 0; k < 4; k++) sums[row][k % 2] += v.values[k] * w[k];
+                    for (int n = 0; n < 4; n++) sums[row].values[n] += terms[row].values[k % 4] * w.values[n];
                 }
             }
 #pragma unroll
-            for (int row = 0; row < ROWS; row++) board().products[row][threadIdx.x] = sums[row][0] + sums[row][1];
+            for (int row = 0; row < ROWS; row++) board().products[slice][row][quad] = sums[row];
         }
         __syncthreads();
     }
 };
 
-// `weights` is R [hidden, gates, hidden].
-KERNEL sweep_forward(const real* weights, Sweep sweep) {
-    await_inputs();
-    const int row = threadIdx.x / HIDDEN, unit = threadIdx.x % HIDDEN, event = blockIdx.x * ROWS + row;
-    const bool owns = row < ROWS && event < sweep.events;
-    const Unit cell(sweep, HIDDEN, owns ? event : 0, unit);
+INLINE void forward(const Columns& columns, const Unit& cell, int row, bool owns) {
     State state = cell.start();
-    const Column column(weights);
 #pragma unroll 1
-    for (int turn = 0; turn < sweep.steps; turn++) {
+    for (int turn = 0; turn < cell.s.steps; turn++) {
         real a[GATES], products[GATES];
         if (owns) {
-            board().element(0, row, unit) = state.h;
+            board().term(row, cell.unit) = state.h;
             cell.load_gates(cell.step(turn), a);
         }
-        column.multiply(0);
+        columns.multiply();
         if (!owns) continue;
-        for (int g = 0; g < GATES; g++) products[g] = board().products[row][g * HIDDEN + unit];
+        for (int g = 0; g < GATES; g++) products[g] = board().product(row, g * HIDDEN + cell.unit);
         cell.advance(cell.step(turn), a, products, state);
     }
     if (owns) cell.finish(state);
 }
 
-// `weights` is R with its first and last axes swapped, so that a column gives one gate's share of one unit's gradient.
-KERNEL sweep_backward(const real* weights, Sweep sweep) {
-    await_inputs();
-    const int row = threadIdx.x / HIDDEN, unit = threadIdx.x % HIDDEN, event = blockIdx.x * ROWS + row;
-    const bool owns = row < ROWS && event < sweep.events;
-    const Unit cell(sweep, HIDDEN, owns ? event : 0, unit);
+INLINE void backward(const Columns& columns, const Unit& cell, int row, bool owns) {
     State d = cell.start_backward();
-    Saved saved = cell.recall(cell.step(sweep.steps - 1));
-    const Column column(weights);
+    Saved saved = cell.recall(cell.step(cell.s.steps - 1));
 #pragma unroll 1
-    for (int turn = sweep.steps - 1; turn >= 0; turn--) {
+    for (int turn = cell.s.steps - 1; turn >= 0; turn--) {
         if (owns) {
             real sent[GATES];
             cell.retreat(cell.step(turn), saved, d, sent);
-            for (int g = 0; g < GATES; g++) board().element(g, row, unit) = sent[g];
+            for (int g = 0; g < GATES; g++) board().term(row, g * HIDDEN + cell.unit) = sent[g];
             if (turn) saved = cell.recall(cell.step(turn - 1));
         }
-        column.multiply(min(row, GATES - 1));
-        for (int g = 0; g < GATES && owns; g++) d.h += board().products[row][g * HIDDEN + unit];
+        columns.multiply();
+        if (owns) d.h += board().product(row, cell.unit);
     }
     if (owns) cell.finish_backward(d);
+}
+
+// A block takes every gridDim.x-th run of events.
+KERNEL sweep_resident(const real* matrix, Sweep sweep) {
+    await_inputs();
+    const Columns columns(matrix);
+    const int row = threadIdx.x / HIDDEN;
+#pragma unroll 1
+    for (int first = blockIdx.x * ROWS; first < sweep.events; first += gridDim.x * ROWS) {
+        const bool owns = row < ROWS && first + row < sweep.events;
+        const Unit cell(sweep, HIDDEN, owns ? first + row : first, threadIdx.x % HIDDEN);
+        if (BACKWARD) backward(columns, cell, row, owns);
+        else forward(columns, cell, row, owns);
+    }
 }

@@ -1,14 +1,15 @@
 // A recurrent sweep over all time steps in one cooperative launch, for weights that fit only on several processors.
 //
-// A block keeps the columns of R for 16 units (blockIdx.x) in shared memory, and a thread owns one of these units of one
-// of 16 events. A row of blocks (blockIdx.y) takes such tiles of events through all steps, and meets once a step to
+// A block keeps the columns of R for 16 units (blockIdx.x) in shared memory, and a thread owns one of these units of
+// one of 16 events. A row of blocks (blockIdx.y) takes such tiles of events through all steps, and meets once a step to
 // exchange values through global memory. Two buffers are used in turn, so that one barrier is enough.
 #include "barrier.cuh"
 #include "cells.cuh"
 #include "copies.cuh"
 #include "fragment.cuh"
 
-constexpr int EVENTS = 16, UNITS = THREADS / EVENTS, WARPS = THREADS / WARP, COLUMNS = GATES * UNITS, PITCH = COLUMNS + 8;
+constexpr int EVENTS = 16, UNITS = THREADS / EVENTS, WARPS = THREADS / WARP, COLUMNS = GATES * UNITS,
+              PITCH = COLUMNS + 8;
 constexpr int SLICES = (HIDDEN + UNITS - 1) / UNITS, PADDED = (HIDDEN + 63) / 64 * 64, SHARE = PADDED / WARPS;
 
 struct Board {
@@ -22,8 +23,8 @@ INLINE void fetch_weights(const real* weights) {
     constexpr int WIDEST = 16 / sizeof(real), WIDTH = HIDDEN % WIDEST ? 1 : WIDEST;
     for (unsigned i = threadIdx.x * WIDTH; i < PADDED * COLUMNS; i += THREADS * WIDTH) {
         const int k = i / COLUMNS, gate = i % COLUMNS / UNITS, unit = blockIdx.x * UNITS + i % UNITS;
-        const real* from = k < HIDDEN && unit < HIDDEN ? weights + (k * GATES + gate) * HIDDEN + unit : nullptr;
-        start_copy<WIDTH>(&board().weights[k][i % COLUMNS], from, weights);
+        const Source from{weights + (k * GATES + gate) * HIDDEN + unit, k < HIDDEN && unit < HIDDEN};
+        start_copy<WIDTH>(&board().weights[k][i % COLUMNS], from);
     }
     close_copies();
     await_copies<0>();
@@ -32,7 +33,8 @@ INLINE void fetch_weights(const real* weights) {
 // Warps share out the depth. `exchange` is [2, rows of blocks, EVENTS, PADDED], and starts as zeros, like `arrivals`.
 KERNEL spread_forward(const real* weights, real* exchange, unsigned* arrivals, Sweep sweep) {
     await_inputs();
-    const int row = threadIdx.x / UNITS, own = threadIdx.x % UNITS, unit = blockIdx.x * UNITS + own, warp = threadIdx.x / WARP;
+    const int row = threadIdx.x / UNITS, own = threadIdx.x % UNITS, unit = blockIdx.x * UNITS + own,
+              warp = threadIdx.x / WARP;
     Barrier barrier{arrivals + blockIdx.y * WARP, SLICES};
     fetch_weights(weights);
     int side = 0;
@@ -52,10 +54,12 @@ KERNEL spread_forward(const real* weights, real* exchange, unsigned* arrivals, S
                 sums, [&](int event, int k) { return h[event * PADDED + warp * SHARE + k]; },
                 [&](int column, int k) { return board().weights[warp * SHARE + k][column]; });
 #pragma unroll
-            for (int n = 0; n < COLUMNS / 2; n++) board().products[warp][fragment_row(n % 4)][n / 4 * 8 + fragment_column(n)] = sums[n / 4][n % 4];
+            for (int n = 0; n < COLUMNS / 2; n++)
+                board().products[warp][fragment_row(n % 4)][n / 4 * 8 + fragment_column(n)] = sums[n / 4][n % 4];
             __syncthreads();
 #pragma unroll
-            for (int n = 0; n < WARPS * GATES; n++) products[n % GATES] += board().products[n / GATES][row][n % GATES * UNITS + own];
+            for (int n = 0; n < WARPS * GATES; n++)
+                products[n % GATES] += board().products[n / GATES][row][n % GATES * UNITS + own];
             if (owns) cell.advance(cell.step(turn), a, products, state);
         }
         if (owns) cell.finish(state);
@@ -65,7 +69,8 @@ KERNEL spread_forward(const real* weights, real* exchange, unsigned* arrivals, S
 // A block gives its gates' share of every unit's gradient. `exchange` is [2, rows of blocks, SLICES, EVENTS, PADDED].
 KERNEL spread_backward(const real* weights, real* exchange, unsigned* arrivals, Sweep sweep) {
     await_inputs();
-    const int row = threadIdx.x / UNITS, own = threadIdx.x % UNITS, unit = blockIdx.x * UNITS + own, warp = threadIdx.x / WARP;
+    const int row = threadIdx.x / UNITS, own = threadIdx.x % UNITS, unit = blockIdx.x * UNITS + own,
+              warp = threadIdx.x / WARP;
     Barrier barrier{arrivals + blockIdx.y * WARP, SLICES};
     fetch_weights(weights);
     int side = 0;
@@ -86,7 +91,8 @@ KERNEL spread_backward(const real* weights, real* exchange, unsigned* arrivals, 
                 [&](int column, int k) { return board().weights[warp * SHARE + column][k]; });
 #pragma unroll
             for (int n = 0; n < SHARE / 2; n += 2) {
-                real* const to = shares + (blockIdx.x * EVENTS + fragment_row(n % 4)) * PADDED + warp * SHARE + n / 4 * 8 + fragment_column(n);
+                real* const to = shares + (blockIdx.x * EVENTS + fragment_row(n % 4)) * PADDED + warp * SHARE +
+                                 n / 4 * 8 + fragment_column(n);
                 *reinterpret_cast<Run<real, 2>*>(to) = {sums[n / 4][n % 4], sums[n / 4][n % 4 + 1]};
             }
             barrier.arrive();

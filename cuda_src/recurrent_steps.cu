@@ -1,5 +1,6 @@
 // The cells of a recurrent sweep as one launch for each step, between the launches of its matrix products.
-// One thread owns one unit of one event. `h` and `c` [events, hidden] carry the state, or its gradient, between launches.
+// One thread owns one unit of one event. `h` and `c` [events, hidden] carry the state, or its gradient, between
+// launches.
 #include "cells.cuh"
 
 // `products` [parts, events + 1, columns] is the last matrix product, as parts that are still to be added up.
@@ -21,7 +22,8 @@ INLINE real product(const Carry& carry, const Unit& cell, int blocks = 1, int bl
     real total = 0;
 #pragma unroll 4
     for (int part = 0; part < carry.parts; part++)
-        total += carry.products[((size_t(part) * (cell.s.events + 1) + cell.event) * blocks + block) * cell.hidden + cell.unit];
+        total += carry.products[((size_t(part) * (cell.s.events + 1) + cell.event) * blocks + block) * cell.hidden +
+                                cell.unit];
     return total;
 }
 

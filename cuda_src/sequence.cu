@@ -22,8 +22,8 @@ KERNEL pool_steps(const real* x, const int* lengths, real* y, int kind, int even
     y[i] = kind == MEAN ? result / max(length, 1) : result;
 }
 
-KERNEL pool_steps_backward(const real* x, const int* lengths, const real* y, const real* dy, real* dx, int kind, int events,
-                           int steps, int features) {
+KERNEL pool_steps_backward(const real* x, const int* lengths, const real* y, const real* dy, real* dx, int kind,
+                           int events, int steps, int features) {
     await_inputs();
     const unsigned i = thread_number(), event = i / features;
     if (event >= events) return;

@@ -47,7 +47,9 @@ template <class T> INLINE T combined(int kind, T a, T b) {
 }
 
 // Negative indices count from the end, and wild ones are clamped.
-INLINE int wrapped(long long index, int size) { return smaller<long long>(larger<long long>(index < 0 ? index + size : index, 0), size - 1); }
+INLINE int wrapped(long long index, int size) {
+    return smaller<long long>(larger<long long>(index < 0 ? index + size : index, 0), size - 1);
+}
 
 // b = a, converted to the type RESULT.
 KERNEL copy(const real* a, RESULT* b, Walk walk) {
@@ -94,8 +96,10 @@ KERNEL reduce(const real* a, real* y, double divisor, int kind, int lanes, Walk 
     if (result >= outer.count) return;
     a += Offsets(outer, result).a;
     TOTAL total = a[Offsets(inner, lane).a];
-    for (unsigned i = lane + lanes; i < inner.count; i += lanes) total = combined<TOTAL>(kind, total, a[Offsets(inner, i).a]);
-    for (int distance = lanes / 2; distance; distance /= 2) total = combined(kind, total, __shfl_xor_sync(~0u, total, distance));
+    for (unsigned i = lane + lanes; i < inner.count; i += lanes)
+        total = combined<TOTAL>(kind, total, a[Offsets(inner, i).a]);
+    for (int distance = lanes / 2; distance; distance /= 2)
+        total = combined(kind, total, __shfl_xor_sync(~0u, total, distance));
     if (lane == 0) y[result] = divisor == 1 ? real(total) : real(total / divisor);
 }
 
@@ -106,7 +110,8 @@ KERNEL fill(real* y, int count, int value) {
 
 // Puts updates [lines / inner, count, inner] into y [lines / inner, size, inner]. One thread owns one line along the
 // middle axis. A negative `kind` replaces what is there.
-KERNEL scatter(const long long* indices, const real* updates, real* y, int kind, int lines, int size, int count, int inner) {
+KERNEL scatter(const long long* indices, const real* updates, real* y, int kind, int lines, int size, int count,
+               int inner) {
     await_inputs();
     const unsigned line = thread_number(), outer = line / inner;
     for (int j = 0; j < count && line < lines; j++) {

@@ -4,8 +4,9 @@
 // Its warps form a grid of WARPS_DOWN x WARPS_ACROSS, and WARPS_DEEP such grids share out each slab's depth. A warp
 // holds its sums as fragments of 16 x 8, in the layout of the tensor cores, whether or not these compute them.
 //
-// An operand gives `at(outer, k)`: the address of an element, or null for a zero. `outer` is a row of the left operand
-// or a column of the right one. Runs of WIDTH elements are contiguous and aligned, ALONG_DEPTH or along `outer`.
+// An operand gives `at(outer, k)`: the Source of an element. `outer` is a row of the left operand or a column of the
+// right one. Runs of WIDTH elements are contiguous and aligned, ALONG_DEPTH or along `outer`.
+// If it OVERLAPS, many of its elements share an address.
 #pragma once
 #include "copies.cuh"
 #include "fragment.cuh"
@@ -39,9 +40,9 @@ template <class Operand, int OUTERS> struct Slab {
             const int line = first_line + threadIdx.x / RUNS;
             if (LINES < LINES_AT_ONCE && line >= LINES) break;
             const int outer = Operand::ALONG_DEPTH ? line : along, k = Operand::ALONG_DEPTH ? along : line;
-            const real* from = operand.at(first_outer + outer, first_k + k);
-            const bool inside = (first_outer + outer < outers) & (first_k + k < end_k);
-            start_copy<Operand::WIDTH>(&(*this)(outer, k), inside ? from : nullptr, operand.data);
+            Source from = operand.at(first_outer + outer, first_k + k);
+            from.present &= (first_outer + outer < outers) & (first_k + k < end_k);
+            start_copy<Operand::WIDTH, Operand::OVERLAPS>(&(*this)(outer, k), from);
         }
     }
 };
@@ -62,7 +63,8 @@ template <class A, class B> INLINE void multiply_eight(Fragments& sums, A a, B b
     const int k = first_k + seat.member;
     Pieces<2> right[ACROSS];
 #pragma unroll
-    for (int n = 0; n < ACROSS * 2; n++) right[n / 2].set(n % 2, b(seat.column + n / 2 * 8 + seat.group, k + n % 2 * 4));
+    for (int n = 0; n < ACROSS * 2; n++)
+        right[n / 2].set(n % 2, b(seat.column + n / 2 * 8 + seat.group, k + n % 2 * 4));
 #pragma unroll
     for (int i = 0; i < DOWN; i++) {
         Pieces<4> left;
@@ -109,7 +111,8 @@ template <class A, class B> INLINE void multiply_slab(Fragments& sums, A a, B b,
 
 // Walks the depth. With `sums_columns`, a thread also adds up some elements of column threadIdx.x % TILE_COLUMNS of b.
 template <class A, class B>
-INLINE void accumulate(const A& a, const B& b, const Share& share, bool sums_columns, Fragments& sums, real& column_sum) {
+INLINE void accumulate(const A& a, const B& b, const Share& share, bool sums_columns, Fragments& sums,
+                       real& column_sum) {
     using Left = Slab<A, TILE_ROWS>;
     using Right = Slab<B, TILE_COLUMNS>;
     const auto left = [&](int slab) { return Left{shared_memory() + slab % STAGES * (Left::SIZE + Right::SIZE)}; };

@@ -5,7 +5,8 @@
 KERNEL sum_squares(const real* gradients, double* squares, int count) {
     await_inputs();
     double total = 0;
-    for (unsigned i = thread_number(); i < count; i += gridDim.x * THREADS) total += double(gradients[i]) * gradients[i];
+    for (unsigned i = thread_number(); i < count; i += gridDim.x * THREADS)
+        total += double(gradients[i]) * gradients[i];
     total = block_sum(total);
     if (threadIdx.x == 0) squares[blockIdx.x] = total;
 }
@@ -21,7 +22,7 @@ KERNEL update(real* weights, const real* gradients, real* first, real* second, c
     const unsigned i = thread_number();
     if (i >= count) return;
     real w = weights[i], m = first[i], v = second[i];
-    update_one(u, paces[state->current], i < regularised, gradients[i] * shrink, w, m, v);
+    Stride(u, paces[state->current]).take(i < regularised, gradients[i] * shrink, w, m, v);
     weights[i] = w;
     first[i] = m;
     second[i] = v;

@@ -23,27 +23,37 @@ struct Update {
     int rule;
 };
 
-INLINE real direction(const Update& u, const Pace& pace, real g, real& m, real& v) {
-    const real momentum = u.momentum, epsilon = u.epsilon, fresh = 1 - u.decay;
-    if (u.rule == SGD) return m = momentum * m + g;
-    v += u.rule == ADAGRAD ? g * g : fresh * (g * g - v);
-    if (u.rule == ADAGRAD) return g / (sqrt(v) + epsilon);
-    if (u.rule == RMSPROP) return m = momentum * m + g / (sqrt(v) + epsilon);
-    if (u.rule == ADAM) {
-        m += real(1 - u.momentum) * (g - m);
-        return m * real(pace.first_gain) / (sqrt(v * real(pace.second_gain)) + epsilon);
-    }
-    const real change = g * sqrt(m + epsilon) / sqrt(v + epsilon);
-    m += fresh * (change * change - m);
-    return change;
-}
+// One step's constants in the type of the weights.
+struct Stride {
+    int rule;
+    real momentum, fresh_first, fresh_second, epsilon, l1, l2, clip_value, rate, shrink, first_gain, second_gain;
 
-// g has been clipped by the norm already.
-INLINE void update_one(const Update& u, const Pace& pace, bool regularised, real g, real& w, real& m, real& v) {
-    if (u.clip_value) g = clamped(g, -u.clip_value, u.clip_value);
-    if (regularised) {
-        if (u.l1 || u.l2) g += real(u.l1) * sign(w) + real(2 * u.l2) * w;
-        w *= real(1 - pace.rate * u.weight_decay);
+    INLINE Stride(const Update& u, const Pace& pace)
+        : rule(u.rule), momentum(u.momentum), fresh_first(1 - u.momentum), fresh_second(1 - u.decay),
+          epsilon(u.epsilon), l1(u.l1), l2(2 * u.l2), clip_value(u.clip_value), rate(pace.rate),
+          shrink(1 - pace.rate * u.weight_decay), first_gain(pace.first_gain), second_gain(pace.second_gain) {}
+
+    INLINE real direction(real g, real& m, real& v) const {
+        if (rule == SGD) return m = momentum * m + g;
+        v += rule == ADAGRAD ? g * g : fresh_second * (g * g - v);
+        if (rule == ADAGRAD) return quotient(g, root(v) + epsilon);
+        if (rule == RMSPROP) return m = momentum * m + quotient(g, root(v) + epsilon);
+        if (rule == ADAM) {
+            m += fresh_first * (g - m);
+            return quotient(m * first_gain, root(v * second_gain) + epsilon);
+        }
+        const real change = quotient(g * root(m + epsilon), root(v + epsilon));
+        m += fresh_second * (change * change - m);
+        return change;
     }
-    w -= real(pace.rate) * direction(u, pace, g, m, v);
-}
+
+    // g has been clipped by the norm already.
+    INLINE void take(bool regularised, real g, real& w, real& m, real& v) const {
+        if (clip_value) g = clamped(g, -clip_value, clip_value);
+        if (regularised) {
+            if (l1 || l2) g += l1 * sign(w) + l2 * w;
+            w *= shrink;
+        }
+        w -= rate * direction(g, m, v);
+    }
+};

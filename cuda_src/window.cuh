@@ -32,13 +32,20 @@ struct Point {
     unsigned event, deep, high, wide;
 };
 
-template <unsigned DEEP, unsigned HIGH, unsigned WIDE> struct Grid {
-    static INLINE Point point(unsigned n) { return {n / (WIDE * HIGH * DEEP), n / (WIDE * HIGH) % DEEP, n / WIDE % HIGH, n % WIDE}; }
+// The number means nothing unless the pixel lies inside its image.
+struct Pixel {
+    unsigned number;
+    bool inside;
+};
 
-    // The number of a point, or -1 if it lies outside.
-    static INLINE int number(const Point& p) {
-        const bool inside = (p.deep < DEEP) & (p.high < HIGH) & (p.wide < WIDE);
-        return inside ? int(((p.event * DEEP + p.deep) * HIGH + p.high) * WIDE + p.wide) : -1;
+template <unsigned DEEP, unsigned HIGH, unsigned WIDE> struct Grid {
+    static INLINE Point point(unsigned n) {
+        return {n / (WIDE * HIGH * DEEP), n / (WIDE * HIGH) % DEEP, n / WIDE % HIGH, n % WIDE};
+    }
+
+    static INLINE Pixel pixel(const Point& p) {
+        return {((p.event * DEEP + p.deep) * HIGH + p.high) * WIDE + p.wide,
+                bool((p.deep < DEEP) & (p.high < HIGH) & (p.wide < WIDE))};
     }
 };
 
@@ -46,14 +53,16 @@ using Inputs = Grid<Deep::SIZE, High::SIZE, Wide::SIZE>;
 using Outputs = Grid<Deep::OUTPUTS, High::OUTPUTS, Wide::OUTPUTS>;
 using Taps = Grid<Deep::TAPS, High::TAPS, Wide::TAPS>;
 
-// The input pixel that a tap of an output pixel reads, or -1 for padding.
-INLINE int source_pixel(unsigned output, unsigned tap) {
-    const Point o = Outputs::point(output), t = Taps::point(tap);
-    return Inputs::number({o.event, Deep::source(o.deep, t.deep), High::source(o.high, t.high), Wide::source(o.wide, t.wide)});
+// The input pixel that a tap of an output pixel reads.
+INLINE Pixel source_pixel(const Point& o, unsigned tap) {
+    const Point t = Taps::point(tap);
+    return Inputs::pixel(
+        {o.event, Deep::source(o.deep, t.deep), High::source(o.high, t.high), Wide::source(o.wide, t.wide)});
 }
 
-// The output pixel that reads an input pixel through a tap, or -1 if none does.
-INLINE int reader_pixel(unsigned input, unsigned tap) {
+// The output pixel that reads an input pixel through a tap.
+INLINE Pixel reader_pixel(unsigned input, unsigned tap) {
     const Point i = Inputs::point(input), t = Taps::point(tap);
-    return Outputs::number({i.event, Deep::reader(i.deep, t.deep), High::reader(i.high, t.high), Wide::reader(i.wide, t.wide)});
+    return Outputs::pixel(
+        {i.event, Deep::reader(i.deep, t.deep), High::reader(i.high, t.high), Wide::reader(i.wide, t.wide)});
 }

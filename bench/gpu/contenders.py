@@ -4,6 +4,7 @@ A trainer is a function that runs so many shuffled epochs, and gives the seconds
 A predictor is a pair of functions: one queues a prediction, and one waits for a result and brings it to the host.
 """
 
+import functools
 import os
 import time
 
@@ -39,18 +40,24 @@ class Ours:
         settings = {"batch_size": batch, "optimizer": workload.optimizer, "validation": None, "progress": False}
 
         def train(epochs):
-            history = net.fit(x, y, epochs=epochs, **settings)
+            history = net.fit(x, y, lengths=workload.lengths(len(x)), epochs=epochs, **settings)
             return history.seconds, history.loss[-1]
 
         return train
 
     def predictor(self, workload, x):
-        net, x = workload.network(self.architecture), torch.from_numpy(x).cuda()
-        return lambda: net.predict(x), np.asarray
+        net, columns = workload.network(self.architecture), _on_device(workload, x)
+        return functools.partial(net.predict, *columns), np.asarray
+
+
+def _on_device(workload, x, **layout):
+    """x, and the lengths if there are any."""
+    lengths = [torch.from_numpy(workload.lengths(len(x))).cuda()] if workload.ragged else []
+    return [torch.from_numpy(x).cuda().contiguous(**layout), *lengths]
 
 
 class PyTorch:
-    """A whole step is one CUDA graph, with fused Adam and cuDNN's autotuning."""
+    """A whole step is one CUDA graph, with a fused optimiser where there is one and cuDNN's autotuning."""
 
     def __init__(self, channels_last=False):
         self.layout = {"memory_format": torch.channels_last} if channels_last else {}
@@ -58,15 +65,20 @@ class PyTorch:
     def trainer(self, workload, x, y, batch):
         model = pytorch.network(workload).cuda().to(**self.layout)
         start = {name: values.clone() for name, values in model.state_dict().items()}
-        optimizer = torch.optim.Adam(model.parameters(), workload.optimizer.learning_rate, fused=True, capturable=True)
-        x, y = torch.from_numpy(x).cuda().contiguous(**self.layout), torch.from_numpy(y[:, None]).cuda()
+        optimizer, loss_of = pytorch._optimizer(workload.optimizer, model.parameters()), pytorch._LOSSES[workload.task]
+        optimizer.param_groups[0]["capturable"] = True
+        if isinstance(optimizer, torch.optim.Adagrad):
+            optimizer.param_groups[0] |= {"fused": False, "foreach": True}  # It is fused for the CPU only.
+        columns = _on_device(workload, x, **self.layout)
+        y = torch.from_numpy(y[:, None] if workload.task == "binary" else y).cuda()
         order = torch.arange(len(x), device="cuda").reshape(-1, batch)
         turn, total = torch.zeros(1, dtype=torch.long, device="cuda"), torch.zeros((), device="cuda")
 
         def step():
             rows = order.index_select(0, turn)[0]
             optimizer.zero_grad()
-            loss = torch.nn.functional.binary_cross_entropy_with_logits(model(x[rows]), y[rows])
+            with torch.device("cuda"):
+                loss = loss_of(model(*(column[rows] for column in columns)), y[rows])
             loss.backward()
             optimizer.step()
             total.add_(loss.detach())
@@ -89,13 +101,11 @@ class PyTorch:
         return _clocked(epoch)
 
     def predictor(self, workload, x):
-        model, x = (
-            pytorch.network(workload).cuda().to(**self.layout).eval(),
-            torch.from_numpy(x).cuda().contiguous(**self.layout),
-        )
-        with torch.no_grad():
-            graph, y = _captured(lambda: model(x).sigmoid_())
-        return graph.replay, lambda _, memory=(model, x): y.cpu().numpy()
+        model = pytorch.network(workload).cuda().to(**self.layout).eval()
+        columns, output = _on_device(workload, x, **self.layout), pytorch._OUTPUTS[workload.task]
+        with torch.no_grad(), torch.device("cuda"):
+            graph, y = _captured(lambda: output(model(*columns)))
+        return graph.replay, lambda _, memory=(model, columns): y.cpu().numpy()
 
 
 def _captured(function, reset=lambda: None):
@@ -128,6 +138,6 @@ class Jax:
 
     def predictor(self, workload, x):
         jax, xla = self.jax, self.xla
-        weights, x = xla._weights(workload), jax.numpy.asarray(x)
-        compiled = jax.jit(lambda weights, x: jax.nn.sigmoid(xla._logits(workload, weights, x, None)))
-        return lambda: compiled(weights, x), np.asarray
+        weights, columns = xla._weights(workload), jax.device_put((x, workload.lengths(len(x))))
+        compiled = jax.jit(lambda *operands: xla._OUTPUTS[workload.task](xla._logits(workload, *operands)))
+        return lambda: compiled(weights, *columns), np.asarray

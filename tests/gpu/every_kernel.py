@@ -39,7 +39,7 @@ def main():
 
     launched = {name for _, name in Modules.of(open_device(0))._functions}
     written = {name for path in sources.FOLDER.glob("*.cu") for name in re.findall(r"KERNEL (\w+)", path.read_text())}
-    only_behind_libraries_or_on_some_devices = {"end", "spread_forward", "spread_backward", "fill"}
+    only_behind_libraries_or_on_some_devices = {"end", "spread_forward", "spread_backward", "fill", "pack"}
     assert written - launched <= only_behind_libraries_or_on_some_devices, written - launched
 
 

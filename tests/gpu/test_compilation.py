@@ -13,19 +13,33 @@ WINDOWS = {f"AXIS_{axis}": "5, 5, 3, 1, 1, 1, 1" for axis in range(3)} | {"CHANN
 TILE = {"TILE_ROWS": 128, "TILE_COLUMNS": 32, "TILE_DEPTH": 32, "WARPS_DOWN": 8, "WARPS_ACROSS": 1, "STAGES": 2}
 CELLS = {"GATE": SIGMOID, "CANDIDATE": TANH, "SQUASH": TANH, "CLIP": 0, "PEEPHOLES": 0, "COUPLED": 0, "CELL": "LSTM"}
 CHAIN = {"LAYER_LIST": f"{{3, 5, {TANH}, 2.0, 1u, 1u}}, {{5, 1, {SIGMOID}, 1.0, 0u, 0u}}"}
-WIDTHS = {"A_WIDTH": 4, "B_WIDTH": 4, "A_ALONG_DEPTH": 1, "B_ALONG_DEPTH": 0}
+WIDTHS = {"OUT_WIDTH": 4, "FUNCTION": TANH, "A_WIDTH": 4, "B_WIDTH": 4, "A_ALONG_DEPTH": 1, "B_ALONG_DEPTH": 0}
 
 # Files that can share their settings share one run of nvcc.
 GROUPS = {
     "activation batch dropout ending interpolate loss normalization update": {},
     "strided chain": CHAIN | {"RESULT": "int", "TOTAL": "double"},
-    "chain_training": CHAIN | {"THREADS": 512, "LOSS": "SQUARED_ERROR", "RULE": "ADAM"},
+    "chain_training": CHAIN | {"THREADS": 512, "BLOCKS": 8, "LOSS": "SQUARED_ERROR", "RULE": "ADAM"},
     "sequence dense recurrent_spread": TILE | WIDTHS | CELLS | {"HIDDEN": 16},
-    "convolution recurrent_steps": TILE | WIDTHS | WINDOWS | CELLS | {"GROUPS": 1, "PASS": "FORWARD"},
-    "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1, "FUNCTION": TANH},
+    "convolution recurrent_steps": TILE
+    | WIDTHS
+    | WINDOWS
+    | CELLS
+    | {"GROUPS": 1, "POOL": "1, 1, 1", "PASS": "FORWARD"},
+    "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1},
     "pool recurrent_resident": WINDOWS
     | CELLS
-    | {"RUN": 4, "WINNER": "char", "MAXIMUM": 1, "COUNT_PADDING": 0, "HIDDEN": 8, "ROWS": 2, "HELD": 4},
+    | {
+        "RUN": 4,
+        "WINNER": "char",
+        "MAXIMUM": 1,
+        "COUNT_PADDING": 0,
+        "HIDDEN": 8,
+        "ROWS": 2,
+        "HELD": 2,
+        "SLICES": 2,
+        "BACKWARD": 1,
+    },
 }
 TARGETS = {"sm_75": (0, 0, 0), "sm_90a": (3, 1, 1)}
 

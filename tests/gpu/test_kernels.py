@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tmva_dnn as td
-from tmva_dnn.graph import Window
+from tmva_dnn.graph import Window, ops
 
 from ..contract.dense_cases import dense
-from ..contract.image_cases import SAME, conv_case
+from ..contract.image_cases import SAME, conv, conv_case
 from ..contract.networks import Study
 from ..contract.sequence_cases import recurrent_case
 from ..contract.sketch import Case, Run, Sketch, infer
@@ -21,7 +21,18 @@ def dense_case(events, inputs, outputs):
     return Case(f"dense-{events}x{inputs}x{outputs}", lambda s: dense(s, s.input((inputs,)), outputs, "tanh"), events)
 
 
+def pooled_case(kind, events, shape, filters, *pool):
+    def draw(s):
+        y = conv(s, s.input(shape), filters, (SAME,) * len(pool), "tanh")
+        return s.add(ops.Pool(kind, tuple(Window(size, size) for size in pool)), y)
+
+    return Case(f"conv-{events}x{filters}-then-{kind}pool", draw, events, trains=kind == "average")
+
+
 CASES = [
+    pooled_case("max", 50, (32, 17, 16), 40, 2, 2),
+    pooled_case("max", 3, (17, 9), 5, 2),
+    pooled_case("average", 4, (20, 5, 9), 6, 2, 4),
     *(dense_case(*sizes) for sizes in ((2100, 520, 1000), (3001, 301, 299), (9000, 70, 30), (100, 2250, 100))),
     conv_case(40, (32, 18, 17), 32, (SAME, SAME), "tanh"),
     conv_case(30, (32, 16, 16), 64, (SAME, SAME), "tanh"),
@@ -40,7 +51,8 @@ CASES = [
 def test_large(case, gpu):
     for variant in (Variant(), EXACT):
         backend, sketch = Target(gpu).backend(variant), Sketch(case, variant.dtype, training=True)
-        check_training(case, sketch, Run(sketch, backend, sketch.data + sketch.weights, 3), variant)
+        if case.trains:
+            check_training(case, sketch, Run(sketch, backend, sketch.data + sketch.weights, 3), variant)
         sketch = Sketch(case, variant.dtype, packed=True)
         assert_close(infer(sketch, backend.engine(sketch.graph)), expected_inference(case), variant)
 

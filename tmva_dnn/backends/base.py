@@ -125,6 +125,8 @@ class Objective:
 class Trainer(ABC):
     """Holds parameters and optimiser state in flat buffers, and takes training steps on them."""
 
+    leaves_host_idle: ClassVar[bool] = False
+
     def __init__(self, objective: Objective, backend: "Backend") -> None:
         self.objective = objective
         self.parameters = Parameters(objective.graph)

@@ -1,6 +1,6 @@
 """How the loop gets its events: in parts that may all lie in memory, or come from disk one after another."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -48,10 +48,22 @@ class InMemory:
     def __init__(self, part: Part) -> None:
         self.part, self.events = part, len(part.rows)
         self.weight = float(np.abs(part.sample.weights[part.rows]).sum())
+        self._foreseen: dict[tuple[int, ...], Callable[[], Array]] = {}
+
+    def foresee(self, seed: Sequence[int]) -> None:
+        """Shuffle for a later pass on another thread, which pays while the host only waits for a GPU."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(1)
+        self._foreseen = {tuple(seed): pool.submit(self._shuffled, seed).result}
+        pool.shutdown(wait=False)
 
     def parts(self, seed: Sequence[int] | None) -> Generator[Part, None, None]:
-        sample, rows = self.part
-        yield Part(sample, rows if seed is None else np.random.default_rng(seed).permutation(rows))
+        foreseen = self._foreseen.pop(tuple(seed or ()), None)
+        yield Part(self.part.sample, foreseen() if foreseen else self._shuffled(seed))
+
+    def _shuffled(self, seed: Sequence[int] | None) -> Array:
+        return self.part.rows if seed is None else np.random.default_rng(seed).permutation(self.part.rows)
 
 
 class Cursor:

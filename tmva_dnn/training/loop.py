@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import DivergenceError, FormatError, OptionError
 from ..records import Array, check_fields
 from .checkpoint import Checkpoint, Position
-from .feed import Cursor, Feed
+from .feed import Cursor, Feed, InMemory
 from .history import Epoch, History
 from .stepping import Stepper
 from .strategy import Phase, Strategy
@@ -22,6 +22,7 @@ from .team import Team
 if TYPE_CHECKING:
     from ..network import Network
 
+_MANY_EVENTS = 10_000  # whose shuffling takes longer than starting a thread
 _RUN_SECONDS = 0.1
 """Runs of steps are this short to keep the progress bar and Ctrl-C alive. Their length does not affect the weights."""
 
@@ -129,10 +130,16 @@ class Fit:
 
     def _steps(self, rates: Array) -> None:
         """Take the remaining steps of the epoch."""
-        at, stepper = self.at, self.stepper
-        seed = [self.feed.blueprint.seed, 1, at.first_step + at.epoch * stepper.steps, self.team.rank]
-        cursor = Cursor(self.feed.training, seed if self.settings.shuffle else None, int(stepper.edges[at.step]))
+        at, stepper, stream, shuffle = self.at, self.stepper, self.feed.training, self.settings.shuffle
+        seed, next_seed = (
+            [self.feed.blueprint.seed, 1, at.first_step + epoch * stepper.steps, self.team.rank]
+            for epoch in (at.epoch, at.epoch + 1)
+        )
+        cursor = Cursor(stream, seed if shuffle else None, int(stepper.edges[at.step]))
         with contextlib.closing(cursor):
+            ahead = shuffle and stepper.trainer.leaves_host_idle and at.epoch + 1 < self.phase.epochs
+            if ahead and isinstance(stream, InMemory) and at.step < stepper.steps and cursor.at_hand() > _MANY_EVENTS:
+                stream.foresee(next_seed)
             while at.step < stepper.steps:
                 start = time.perf_counter()
                 count, loss = stepper.train(cursor, at.step, rates[at.step : at.step + self._run_steps])

@@ -98,7 +98,7 @@ class Foreign:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return int(math.prod(self.shape) * self.dtype.itemsize)
 
     def device_number(self) -> int:
         status, number = cu.cuPointerGetAttribute(_ORDINAL, self.address)

@@ -1,6 +1,7 @@
 """The entry points of the `cuda` and `cudnn` architectures."""
 
 import importlib.util
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from ...errors import OptionError, require
@@ -8,15 +9,14 @@ from ...graph import Graph
 from ...inputs import on_device
 from ...records import Array
 from ...schedule import Schedule, optimized
-from ..base import Backend, Engine, Objective, Passes, Trainer
+from ..base import Backend, Engine, Kernel, Objective, Passes, Trainer
 from ..options import Options
-from . import kernels
 from .arrays import DeviceArray, Foreign, to_host
 from .compiler import find_nvcc
 from .driver import device_count, open_device
 from .engine import GpuEngine
-from .kernels import chain
-from .kernels.conv import ALGORITHMS
+from .kernels import CUDNN, OURS, chain
+from .kernels.conv import ALGORITHMS, with_pools
 from .libraries import cublas, cudnn
 from .passes import GpuPasses
 from .program import ALIGNMENT
@@ -30,7 +30,7 @@ class CudaBackend(Backend):
     """Takes the fastest implementation of each op. The host does next to nothing, so `threads` has nothing to limit."""
 
     name = "cuda"
-    kernels = kernels.OURS
+    kernels: Sequence[type[Kernel]] = OURS
     takes_device_arrays = True
     prefers_libraries: ClassVar[bool] = False
 
@@ -63,7 +63,11 @@ class CudaBackend(Backend):
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         graph = optimized(graph, training=training)
-        return graph if training or self.prefers_libraries else chain.merged(graph, self)
+        if training or self.prefers_libraries:
+            return graph
+        if self.tensor_products("float32") == 3 and self.options.conv_forward in ("auto", "implicit"):
+            graph = with_pools(graph)
+        return chain.merged(graph, self)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         return DeviceArray(self.device, shape, dtype)
@@ -95,7 +99,7 @@ class CudnnBackend(CudaBackend):
     """Takes cuDNN and cuBLAS wherever they compute what the op defines, and our kernels elsewhere."""
 
     name = "cudnn"
-    kernels = (*kernels.CUDNN, *kernels.OURS)
+    kernels = (*CUDNN, *OURS)
     prefers_libraries = True
 
     def __init__(self, options: Options) -> None:

@@ -1,7 +1,6 @@
 """What a step is made of: kernel launches and library calls, on memory whose addresses come only when they run."""
 
 import ctypes
-import os
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import sources
+from .arrays import DeviceArray
 from .compiler import Modules, Unit
 from .driver import STREAM, Device, call, cu
 
@@ -19,7 +19,10 @@ Region = tuple[str, int, int]
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """A place in the buffer named `base`, inside the bytes from `start` to `end`. Adding moves it by elements."""
+    """A place in the buffer named `base`, inside the bytes from `start` to `end`. Adding moves it by elements.
+
+    Without a base these are addresses, of memory that no step changes.
+    """
 
     base: str
     start: int
@@ -37,6 +40,10 @@ class Ref:
     @property
     def region(self) -> Region:
         return self.base, self.start, self.end
+
+
+def absolute(array: DeviceArray) -> Ref:
+    return Ref("", array.address, array.address + array.nbytes, array.dtype.itemsize)
 
 
 class Command(ABC):
@@ -71,6 +78,8 @@ class Launch(Command):
         self._parameters = (ctypes.c_uint64 * len(signature.starts))(*[first + start for start in signature.starts])
         self._pointers: list[tuple[int, str, int]] = []
         self._ready: tuple[Any, Any] | None = None
+        self._stream: Any = None
+        self._idle, self._repeats = 0 in shape.grid, True
         for key, value in arguments.items():
             offset, code, length, written = signature.fields[key]
             values = value if length else (value,)
@@ -80,11 +89,17 @@ class Launch(Command):
                 continue
             for position, ref in enumerate(values):
                 if ref is not None:
-                    self._pointers.append((offset // 8 + position, ref.base, ref.offset))
+                    self._words[offset // 8 + position] = 0 if ref.base else ref.offset
+                    self._pointers += [(offset // 8 + position, ref.base, ref.offset)] * bool(ref.base)
                     (self.writes if written else self.reads).append(ref.region)
 
+    def once(self) -> "Launch":
+        """Do nothing after the first run."""
+        self._repeats = False
+        return self
+
     def run(self, device: Device, bases: Bases, stream: Any) -> None:
-        if 0 in self.shape.grid:
+        if self._idle:
             return
         if self._ready is None:
             self._ready = self._configuration(device), Modules.of(device).function(self.unit, self.name)
@@ -92,8 +107,10 @@ class Launch(Command):
         words = self._words
         for index, base, offset in self._pointers:
             words[index] = bases[base] + offset
-        configuration.hStream = stream
+        if stream is not self._stream:
+            configuration.hStream = self._stream = stream
         call(cu.cuLaunchKernelEx, configuration, function, ctypes.addressof(self._parameters), 0)
+        self._idle = not self._repeats
 
     def _configuration(self, device: Device) -> Any:
         shape, configuration, attributes = self.shape, cu.CUlaunchConfig(), []
@@ -108,7 +125,7 @@ class Launch(Command):
         elif shape.together == "cluster":
             cluster = attribute("CLUSTER_DIMENSION").clusterDim
             cluster.x, cluster.y, cluster.z = shape.grid[0], 1, 1
-        elif device.capability >= (9, 0) and not os.environ.get("NOPDL"):
+        elif device.capability >= (9, 0):
             attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
         configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = (*shape.grid, 1, 1)[:3]
         configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = shape.threads, 1, 1
@@ -131,7 +148,11 @@ class LibraryCall(Command):
 
     def run(self, device: Device, bases: Bases, stream: Any) -> None:
         self.function(
-            stream, *[ctypes.c_void_p(bases[a.base] + a.offset) if isinstance(a, Ref) else a for a in self.arguments]
+            stream,
+            *[
+                ctypes.c_void_p((bases[a.base] if a.base else 0) + a.offset) if isinstance(a, Ref) else a
+                for a in self.arguments
+            ],
         )
 
 

@@ -7,8 +7,9 @@ by default, and memory can be reused as soon as its last user has been queued.
 import collections
 import os
 import threading
+import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from ...errors import ArchitectureError, OptionError, require
 from ...schedule.memory import round_up
@@ -22,7 +23,8 @@ _SPARE_BYTES = 1 << 28
 _OLDEST = (7, 5)
 _devices: dict[int, "Device"] = {}
 _opening = threading.Lock()
-_started_in: list[int] = []
+_process = types.SimpleNamespace(started=False, forked=False)
+os.register_at_fork(after_in_child=lambda: setattr(_process, "forked", _process.started))
 
 
 class DeviceMemoryError(ArchitectureError, MemoryError):
@@ -31,17 +33,18 @@ class DeviceMemoryError(ArchitectureError, MemoryError):
 
 def call(function: Any, *arguments: Any) -> Any:
     """Call the driver and return its first result. A failure becomes an exception that names the call."""
-    status, *results = function(*arguments)
+    results = function(*arguments)
+    if not (status := results[0]):
+        return results[1] if len(results) > 1 else None
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise DeviceMemoryError(f"the GPU is out of memory in {function.__name__}; free some, or choose another device")
-    if status:
-        raise ArchitectureError(f"{function.__name__} failed with {status.name}")
-    return results[0] if results else None
+    raise ArchitectureError(f"{function.__name__} failed with {status.name}")
 
 
 def device_count() -> int:
     """Start the driver, which makes no context yet."""
-    _refuse_after_fork()
+    if _process.forked:
+        _refuse_fork()
     try:
         (status,) = cu.cuInit(0)
     except (RuntimeError, OSError) as error:
@@ -51,29 +54,25 @@ def device_count() -> int:
             f"the NVIDIA driver offers no GPU ({status.name}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
             "and that this process is not a fork of one that used CUDA"
         )
-    _started_in[:] = [os.getpid()]
+    _process.started = True
     return int(call(cu.cuDeviceGetCount))
 
 
 def open_device(number: int) -> "Device":
+    count = device_count()
     with _opening:
-        if number >= (count := device_count()):
+        if number >= count:
             raise OptionError(f"device must be below {count}, the number of GPUs, not {number}")
         if number not in _devices:
             _devices[number] = Device(number)
         return _devices[number]
 
 
-def _forked() -> bool:
-    return bool(_started_in) and _started_in[0] != os.getpid()
-
-
-def _refuse_after_fork() -> None:
-    if _forked():
-        raise ArchitectureError(
-            "CUDA cannot be used in a fork of a process that has used it; start workers with multiprocessing's "
-            '"spawn" method, or move the model with to("cpu")'
-        )
+def _refuse_fork() -> NoReturn:
+    raise ArchitectureError(
+        "CUDA cannot be used in a fork of a process that has used it; start workers with multiprocessing's "
+        '"spawn" method, or move the model with to("cpu")'
+    )
 
 
 class Device:
@@ -98,7 +97,8 @@ class Device:
         self._kept: dict[Any, Any] = {}
 
     def __enter__(self) -> None:
-        _refuse_after_fork()
+        if _process.forked:
+            _refuse_fork()
         self._lock.acquire()
         self._depth += 1
         if self._depth == 1:
@@ -112,7 +112,7 @@ class Device:
 
     def __exit__(self, *failure: object) -> None:
         try:
-            if self._depth == 1:
+            if self._depth == 1 and self._chores:
                 self._do_chores()
         finally:
             if self._depth == 1:
@@ -141,7 +141,7 @@ class Device:
     def release(self, function: Callable[..., Any], *arguments: Any, soon: bool = True) -> None:
         """For finalisers, which may run at any moment: make a call once this device is not in the middle of work."""
         self._chores.append((function, arguments))
-        if soon and not _forked() and self._lock.acquire(blocking=False):
+        if soon and not _process.forked and self._lock.acquire(blocking=False):
             try:
                 if not self._depth:
                     with self:
@@ -171,7 +171,7 @@ class Device:
             except DeviceMemoryError:
                 raise DeviceMemoryError(
                     f"the {self.name} is out of memory: it takes {nbytes:,} bytes, and {self.free_bytes():,} are "
-                    "free. Lower batch_size, scratchpad_limit or data_limit, free other arrays, or choose another device"
+                    "free. Lower batch_size, scratchpad_limit or data_limit, free other arrays, or change the device"
                 ) from None
 
     def give_back(self, address: int, nbytes: int) -> None:

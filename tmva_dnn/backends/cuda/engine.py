@@ -46,7 +46,7 @@ class GpuEngine(Engine):
         self.most = _LEAST_EVENTS
         self.most = most_events(self.device, self._tier(1).program, _MEMORY_SHARE, _MOST_EVENTS)
 
-    def shortcut(self, x: Any) -> Any:  # type: ignore[override]
+    def shortcut(self, x: Any) -> Any:
         """For a device array that needs no conversion."""
         if isinstance(x, np.ndarray) or len(self.names) != 2:
             return None
@@ -112,7 +112,7 @@ class GpuEngine(Engine):
         if self._scratchpad.nbytes < program.arenas["scratchpad"].nbytes:
             self._scratchpad = DeviceArray(self.device, (program.nbytes,))
         bases = dict(zip(self.names, addresses, strict=True))
-        bases["scratchpad"], bases["constants"] = self._scratchpad.address, self.constants.buffer.address
+        bases["scratchpad"] = self._scratchpad.address
         debug = self.backend.options.debug
         if debug:
             program.poison(bases, "scratchpad")

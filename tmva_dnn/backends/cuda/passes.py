@@ -49,7 +49,6 @@ class GpuPasses(Passes):
             bases = {
                 name: staging.address(buffer, "uint8") for name, buffer in zip(program.arenas, buffers, strict=True)
             }
-            bases["constants"] = self.constants.buffer.address
             if STATE.base in used:
                 counters = DeviceArray.of(device, np.array([state.seed % 2**32, state.step % 2**32, 0], np.uint32))
                 bases[STATE.base] = counters.address

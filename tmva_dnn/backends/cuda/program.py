@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..plan import Plan
 from .arrays import DeviceArray, download, upload
 from .commands import Bases, Command, Ref
 from .driver import Device
-from .kernels.base import Operands
+from .kernels.base import MOST_ELEMENTS, Operands
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -28,15 +28,14 @@ class Constants:
     """The arrays of a graph that never change, in one buffer on the device."""
 
     def __init__(self, device: Device, graph: Graph) -> None:
+        arrays = {name: values for name, values in graph.arrays.items() if name not in graph.roles}
+        self._buffer = DeviceArray(device, (sum(round_up(values.nbytes, ALIGNMENT) for values in arrays.values()),))
         self.refs: dict[str, Ref] = {}
-        size = 0
-        for name in (name for name in graph.arrays if name not in graph.roles):
-            values = graph.arrays[name]
-            self.refs[name] = Ref("constants", size, size + values.nbytes, values.itemsize)
-            size += round_up(values.nbytes, ALIGNMENT)
-        self.buffer = DeviceArray(device, (size,))
-        for name, ref in self.refs.items():
-            upload(device, self.buffer.address + ref.start, graph.arrays[name])
+        address = self._buffer.address
+        for name, values in arrays.items():
+            upload(device, address, values)
+            self.refs[name] = Ref("", address, address + values.nbytes, values.itemsize)
+            address += round_up(values.nbytes, ALIGNMENT)
 
 
 class Program:
@@ -61,7 +60,9 @@ class Program:
         with self.device:
             self.plan = Plan(schedule, capacity, backend, resident)
         bookings = self.plan.bookings
-        life = {"first": 0, "last": 0} if roomy and sum(b.nbytes for b in bookings) < _ROOMY_BYTES else {}
+        life: dict[str, Any] = (
+            {"first": 0, "last": 0} if roomy and sum(b.nbytes for b in bookings) < _ROOMY_BYTES else {}
+        )
         placed = {booking: dataclasses.replace(booking, alignment=ALIGNMENT, **life) for booking in bookings}
         homes = {booking: booking.kind if apart else "scratchpad" for booking in bookings}
         self.arenas = {
@@ -137,9 +138,9 @@ def outside(name: str) -> str:
 
 def most_events(device: Device, probe: Program, share: int, limit: int) -> int:
     """A power of two of events for which a program like `probe` takes at most a `share`-th of the memory."""
-    types = probe.schedule.types.values()
-    sizes = [tensor.nbytes(1) for tensor in types if tensor.per_event]
-    per_event = probe.nbytes // probe.capacity + max(sizes, default=0) + 1
-    widest = max([*sizes, *(booking.nbytes // probe.capacity for booking in probe.plan.bookings), 1])
-    fitting = min(device.total_bytes // share // per_event, (2**31 - 1) // widest, limit)
+    tensors = [tensor for tensor in probe.schedule.types.values() if tensor.per_event]
+    per_event = probe.nbytes // probe.capacity + max((tensor.nbytes(1) for tensor in tensors), default=0) + 1
+    booked = (booking.nbytes // 4 // probe.capacity for booking in probe.plan.bookings)
+    widest = max([*booked, *(tensor.count(1) for tensor in tensors), 1])
+    fitting = min(device.total_bytes // share // per_event, MOST_ELEMENTS // widest, limit)
     return max(probe.capacity, 1 << max(fitting.bit_length() - 1, 0))

@@ -16,7 +16,8 @@ def predecessors(commands: Sequence[Command]) -> list[list[int]]:
     overlapping = {a: [b for b in regions if a[0] == b[0] and a[1] < b[2] and b[1] < a[2]] for a in regions}
     readers: dict[Region, int] = dict.fromkeys(regions, 0)  # Sets of commands, as bits.
     writers = dict(readers)
-    ancestors, result = [], []
+    ancestors: list[int] = []
+    result = []
     for number, command in enumerate(commands):
         needed = 0
         for region in command.reads + command.writes:

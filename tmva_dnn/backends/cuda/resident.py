@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ...graph import ops
-from ...schedule import Parameters, Schedule
+from ...schedule import Schedule
 from ..base import Objective
 from . import commands
 from .arrays import DeviceArray
@@ -70,7 +70,6 @@ class ResidentTraining:
         self,
         schedule: Schedule,
         objective: Objective,
-        parameters: Parameters,
         family: Family,
         places: Mapping[str, Ref],
     ) -> None:
@@ -78,11 +77,13 @@ class ResidentTraining:
         assert found
         layers, arrays = found
         blocks = min(max(-(-objective.batch // chain.EVENTS), _CLUSTER), self.device.processors)
-        clustered = blocks <= _CLUSTER and self.device.capability >= (9, 0)
+        quads = sum((layer.inputs + 1) * -(-layer.outputs // 4) for layer in layers)
+        clustered = objective.batch <= blocks * chain.EVENTS and blocks <= _CLUSTER and self.device.capability >= (9, 0)
         shared_bytes = chain.shared_bytes(layers, family, training=True)
         self.shape = Shape((blocks,), _THREADS, shared_bytes, "cluster" if clustered else "grid")
-        self.parts = DeviceArray(self.device, (blocks, parameters.trained), parameters.dtype).fill()
+        self.parts = DeviceArray(self.device, (blocks, quads, 4), family.dtype)
         self.settings = chain.settings(layers, family) | {
+            "BLOCKS": blocks,
             "CLUSTERED": clustered,
             "LOSS": objective.graph.nodes[-1].op.kind.upper(),  # type: ignore[attr-defined]
             "RULE": objective.update.rule.upper(),
@@ -91,8 +92,6 @@ class ResidentTraining:
             "rule": 0,
             "batch": objective.batch,
             "parts": Ref("parts", 0, self.parts.nbytes, family.item),
-            "regularised": parameters.regularised,
-            "count": parameters.trained,
             "weights": [places[str(weight)] for weight, _ in arrays],
             "biases": [places[bias] if bias else None for _, bias in arrays],
         }

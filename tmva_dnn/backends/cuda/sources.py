@@ -92,7 +92,9 @@ def _laid_out(code: str, declarations: list[str]) -> tuple[Signature, int]:
         assert match, declaration
         constant, kind, pointer, name, length = match.groups()
         if pointer or kind in _CODES:
-            field = Field(0, "Q" if pointer else _CODES[kind], length and int(length), bool(pointer and not constant))
+            field = Field(
+                0, "Q" if pointer else _CODES[kind], int(length) if length else None, bool(pointer and not constant)
+            )
             alignment = struct.calcsize(field.code)
             inner = Signature(alignment * (field.length or 1), [], {name: field})
         else:

@@ -39,7 +39,7 @@ class Staging:
         if read and isinstance(given, Foreign):
             self._convert(given, own)
         elif read:
-            upload(self.device, own.address, given)
+            upload(self.device, own.address, array)
             self._uploaded = True
         if written:
             self._results.append((given, own))

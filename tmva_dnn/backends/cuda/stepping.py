@@ -116,7 +116,7 @@ class Stepper:
         for first in range(0, len(graph.inputs), 8):
             names = graph.inputs[first : first + 8]
             words = [graph.types[name].nbytes(1) // 4 for name in names]
-            shape = Shape((-(-events * max(words) // THREADS), len(names)))
+            shape = Shape((-(-events * max(words) // (4 * THREADS)), len(names)))
             source = {"samples": refs["samples"] + first, "order": refs["order"], "state": state}
             batches = {"batch": program.capacity, "events": events, "batches": [*map(program.tensor, names)]}
             launches.append(self.family.launch("batch", "gather", shape, words=words, **source, **batches))

@@ -30,6 +30,8 @@ _NO_PACES = np.empty((0, 3))
 class GpuTrainer(Trainer):
     """The host waits for the device once in each call, to fetch the sum of the losses."""
 
+    leaves_host_idle = True
+
     def __init__(self, objective: Objective, backend: "CudaBackend") -> None:
         super().__init__(objective, backend)
         self.backend, self.device, parameters = backend, backend.device, self.parameters
@@ -55,7 +57,7 @@ class GpuTrainer(Trainer):
         self.declined = ResidentTraining.declines(self.training, objective, backend)
         self.resident = None
         if not self.declined:
-            self.resident = ResidentTraining(self.training, objective, parameters, self.family, self.fixed)
+            self.resident = ResidentTraining(self.training, objective, self.family, self.fixed)
         self.closing = functools.partial(
             _update, self.family, objective.update, parameters, self.refs | self.control.refs
         )
@@ -138,8 +140,7 @@ class GpuTrainer(Trainer):
         return Program(schedule, capacity, self.backend, fixed, graph.inputs + graph.outputs, roomy=schedule.training)
 
     def _stepper(self, program: Program, control: Control, *closing: Any) -> Stepper:
-        bases = self.bases | {"constants": self.constants[program.schedule].buffer.address}
-        return Stepper(program, self.family, control, bases, *closing)
+        return Stepper(program, self.family, control, self.bases, *closing)
 
     def _without_update(self, stepper: Stepper, sample: Any, order: Array) -> float:
         objective, control = self.objective, stepper.control

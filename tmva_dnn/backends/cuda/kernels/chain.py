@@ -32,9 +32,8 @@ def shared_bytes(layers: list[Layer], family: Family, *, training: bool) -> int:
 
     total = EVENTS * (pitch(round_up(layers[0].inputs, 16)) + training * (pitch(layers[-1].outputs) + pitch(1)))
     for layer in layers:
-        wide = round_up(layer.outputs, 8)
-        total += (round_up(layer.inputs, 8) + 1) * pitch(wide, 8)
-        total += EVENTS * (pitch(round_up(layer.outputs, 16)) + training * pitch(wide))
+        total += (round_up(layer.inputs, 8) + 1) * pitch(round_up(layer.outputs, 8), 8)
+        total += EVENTS * pitch(round_up(layer.outputs, 16)) * (1 + training)
     return total * family.item
 
 

@@ -1,12 +1,15 @@
 """Convolution: each of its three passes takes the algorithm that was asked for, or the one that is found fastest."""
 
+import math
+
 from ....errors import ArchitectureError, OptionError
-from ....graph import ops
-from ....schedule import Memory
+from ....graph import Graph, Node, Window, ops
+from ....schedule import Memory, fuse_pools, prune
+from ....schedule.fusion import rebuilt
 from ..libraries import cudnn
 from . import cudnn_conv, timing
 from .base import Commands, Operands
-from .conv_methods import PASSES, Direct, Implicit, Method
+from .conv_methods import DIRECT_CHANNELS, PASSES, Direct, Implicit, Method
 from .dense import Affine
 from .pool import Windowed
 
@@ -15,6 +18,21 @@ ALGORITHMS = {
 }
 _WORTH_TIMING = 1 << 27
 """The multiply-adds below which `cuda` takes its own algorithm unseen."""
+
+
+def with_pools(graph: Graph) -> Graph:
+    """For inference, merge small pooling windows that do not overlap into the convolutions that run on our tiles."""
+
+    def suits(node: Node) -> bool:
+        if not isinstance(node.op, ops.Conv) or not node.op.pool:
+            return False
+        x, windows = graph.types[str(node.inputs[0])], node.op.pool.windows
+        plain = all(window == Window(window.kernel, window.kernel) for window in windows)
+        small = math.prod(window.kernel for window in windows) in (2, 4, 8)
+        return plain and small and x.dtype == "float32" and x.sized(1)[-1] > DIRECT_CHANNELS
+
+    merged = {node.outputs: node for node in fuse_pools(graph).nodes if suits(node)}
+    return prune(rebuilt(graph, (merged.get(node.outputs, node) for node in graph.nodes))) if merged else graph
 
 
 class Conv(Windowed, Affine):
@@ -46,6 +64,8 @@ class Conv(Windowed, Affine):
 
     def _chosen(self, option: str) -> Method:
         problem, backend = self.problem, self.backend
+        if problem.op.pool:
+            return self._method(option, "implicit")
         if (name := getattr(backend.options, option)) != "auto":
             try:
                 method = self._method(option, name)

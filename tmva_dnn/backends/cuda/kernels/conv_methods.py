@@ -9,9 +9,10 @@ from ...base import Problem
 from ..commands import Ref, Shape
 from .base import Commands, Family, function_literal
 from .pool import window_settings
-from .product import Tiled
+from .tiles import Sizes, Tiled, ending_arguments
 
 PASSES = ("conv_forward", "conv_backward_data", "conv_backward_filter")
+DIRECT_CHANNELS = 16
 _DIRECT_THREADS = 128
 
 
@@ -45,21 +46,26 @@ class Implicit(Method):
     def prepare(self) -> None:
         channels, filters, family = self.channels // self.groups, self.filters // self.groups, self.family
         backwards = self.option == PASSES[1]
-        rows, depth = self._sizes(self.events)
-        self.tiled = Tiled(family, rows, channels if backwards else filters, depth, self.groups, lean=self.lean)
+        pool = self.problem.op.pool
+        window = [1, 1, 1, *(window.kernel for window in pool.windows)][-3:] if pool else [1, 1, 1]
+        self.pooled = math.prod(window)
+        self.settings |= {"POOL": ", ".join(map(str, window)), "POOLED": self.pooled}
+        self.settings["MAXIMUM"] = bool(pool and pool.kind == "max")
+        self.tiled = Tiled(family, self._sizes(self.events), lean=self.lean, whole=bool(pool))
         self.scratch = self.tiled.scratch
         self.settings |= {"GROUPS": self.groups, "PASS": self.option.removeprefix("conv_").upper()}
         self.settings |= {"A_WIDTH": family.width(filters if backwards else channels), "B_WIDTH": family.width(filters)}
 
     def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
-        return self.tiled.launch("convolution", self.settings, {"a": a, "b": b}, *self._sizes(events), scratch, ending)
+        return self.tiled.launch("convolution", self.settings, {"a": a, "b": b}, self._sizes(events), scratch, ending)
 
-    def _sizes(self, events: int) -> tuple[int, int]:
-        """The rows and the depth."""
+    def _sizes(self, events: int) -> Sizes:
+        channels, filters = self.channels // self.groups, self.filters // self.groups
         if self.option == PASSES[1]:
-            return events * math.prod(self.image), self.taps * self.filters // self.groups
-        sizes = events * math.prod(self.slid), self.taps * self.channels // self.groups
-        return sizes if self.option == PASSES[0] else sizes[::-1]
+            return Sizes(events * math.prod(self.image), channels, self.taps * filters, self.groups)
+        pixels, entries = events * math.prod(self.slid) * self.pooled, self.taps * channels
+        rows, depth = (pixels, entries) if self.option == PASSES[0] else (entries, pixels)
+        return Sizes(rows, filters, depth, self.groups)
 
 
 class Direct(Method):
@@ -73,13 +79,13 @@ class Direct(Method):
         self.each = 2 if plenty and family.item == 4 else 1
         elements = self.taps * read * round_up(written, 4) + self.each * _DIRECT_THREADS * (written | 1)
         self.shared_bytes = elements * family.item
-        if self.groups > 1 or read > 16 or not 0 < written <= 32 or self.shared_bytes > 48 << 10:
+        if self.groups > 1 or read > DIRECT_CHANNELS or not 0 < written <= 32 or self.shared_bytes > 48 << 10:
             self.objection = "it is for one group, from at most 16 channels to at most 32, and a small window"
         self.settings |= {"BACKWARDS": backwards, "PIXELS": self.each, "A_WIDTH": family.width(read)}
         self.settings["FUNCTION"] = function_literal(self.problem.op.activation)
 
     def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
-        pixels = events * self.pixels
+        pixels, ending = events * self.pixels, ending_arguments(ending)
         shape = Shape((-(-pixels // (self.each * _DIRECT_THREADS)),), _DIRECT_THREADS, self.shared_bytes)
         yield self.family.launch(
             "convolution_direct", "convolve", shape, self.settings, a=a, b=b, pixels=pixels, **ending

@@ -134,21 +134,9 @@ class CudnnRecurrent(GpuKernel):
                 yield walks.transpose(family, (self.slots, events, op.hidden), _SWAP, d[name], wanted)
         if any(o.dx[4:]):
             yield walks.fill(family, d["weights"], self.weight_bytes // family.item)
-            data = (
-                self.rnn,
-                _ADD,
-                own["lengths"],
-                x,
-                own["x"],
-                state,
-                h0,
-                y,
-                own["y"],
-                *self._spaces(d["weights"], d["work"], o),
-            )
-            yield cudnn.command(
-                self.device, "RNNBackwardWeights_v8", *data, written=[d["weights"], d["work"], own["reserve"]]
-            )
+            operands = self.rnn, _ADD, own["lengths"], x, own["x"], state, h0, y, own["y"]
+            spaces, written = self._spaces(d["weights"], d["work"], o), [d["weights"], d["work"], own["reserve"]]
+            yield cudnn.command(self.device, "RNNBackwardWeights_v8", *operands, *spaces, written=written)
         for position, start, rows, columns, place in self.blocks:
             if o.dx[position]:
                 yield walks.transpose(family, (columns, rows), (1, 0), d["weights"] + place, o.dx[position] + start)

@@ -25,7 +25,7 @@ class Affine(GpuKernel):
             "out": o.y[0],
             "out_stride": self.shape(o, 1)[-1],
             **vectors,
-            **function_arguments(self.problem.op.activation),
+            "function": self.problem.op.activation,
         }
 
     def data_ending(self, o: Operands) -> dict[str, Any]:

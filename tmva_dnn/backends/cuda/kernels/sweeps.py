@@ -1,11 +1,12 @@
 """The ways of taking one direction of a recurrent layer through its steps."""
 
+import itertools
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....graph import ops
 from ....schedule.memory import round_up
-from ..commands import THREADS, Ref, Shape
+from ..commands import THREADS, Command, Ref, Shape
 from . import walks
 from .base import Commands, Family, Settings
 from .product import Matrix, Product
@@ -30,30 +31,57 @@ class Sweeper(ABC):
         """`cell` has the settings of cells.cuh, `weights` is R, and `fields` are those of a Sweep."""
 
 
+class _Layout(NamedTuple):
+    """The settings of recurrent_resident.cu for one pass, behind a rough count of the cycles that a step takes."""
+
+    cycles: float
+    rows: int
+    slices: int
+    held: int
+    threads: int
+    shared_bytes: int
+
+
+def _layout(depth: int, width: int, hidden: int, item: int, rows: int, slices: int) -> _Layout | None:
+    quads, length = -(-width // 4), -(-depth // slices)
+    threads, runs = round_up(max(slices * quads, rows * hidden), 32), -(-length // 4)
+    registers = min(65536 // round_up(threads, 128) // 8 * 8, 255) * 4 // item
+    held = min(length, (registers - 44 - 8 * rows) // 4)
+    if threads > 1024 or held < 1:
+        return None
+    fours = slices * (rows * (runs + quads) + max(length - held, 1) * quads)
+    warps = -(-slices * quads // 32)
+    moving = warps * (4 * (length - held + rows) + 3 * rows * runs)
+    multiplying = -(-warps // 4) * length * rows * (5 if warps > 4 else 7)
+    cells = max(-(-rows * hidden // 32), 4) * (40 + 2 * slices * width // hidden)
+    return _Layout(max(moving, multiplying) + cells + 600, rows, slices, held, threads, 4 * fours * item)
+
+
 class Resident(Sweeper):
     """Each block holds all of R, partly in registers."""
 
     name = "resident"
 
     def prepare(self) -> bool:
-        op, item = self.op, self.family.item
-        self.rows = min(max(-(-self.events // self.device.processors), 1), max(op.gates, 64 // op.hidden))
-        self.threads = round_up(max(self.columns, self.rows * op.hidden), 32)
-        registers = min(65536 // round_up(self.threads, 128) // 8 * 8, 255)
-        padded = round_up(op.hidden, 4)
-        self.held = max(min(padded, (registers * 4 // item - 64) // 4 * 4), 4)
-        board = op.gates * self.rows * padded + self.rows * self.columns + max(padded - self.held, 1) * self.columns
-        self.shared_bytes, self.scratch = round_up(board * item, 16), op.hidden * self.columns
-        return not self.resets_first and self.threads <= 1024 and self.shared_bytes <= self.device.shared_bytes
+        hidden, each = self.op.hidden, max(-(-self.events // self.device.processors), 1)
+        self.layouts, self.scratch = [], hidden * self.columns
+        for depth, width in ((hidden, self.columns), (self.columns, hidden)):
+            choices = itertools.product(range(1, min(each, 8) + 1), range(1, min(depth, 32) + 1))
+            layouts = filter(None, (_layout(depth, width, hidden, self.family.item, *choice) for choice in choices))
+            fitting = [layout for layout in layouts if layout.shared_bytes <= self.device.shared_bytes]
+            if not fitting or self.resets_first:
+                return False
+            self.layouts.append(min(fitting, key=lambda layout: -(-each // layout.rows) * layout.cycles))
+        return True
 
     def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
-        hidden = self.op.hidden
+        hidden, (_, rows, slices, held, threads, shared_bytes) = self.op.hidden, self.layouts[backward]
         if backward:
-            yield walks.transpose(self.family, (hidden, self.op.gates, hidden), (2, 1, 0), weights, scratch)
-        shape = Shape((-(-fields["events"] // self.rows),), self.threads, self.shared_bytes)
-        settings = {**cell, "HIDDEN": hidden, "ROWS": self.rows, "HELD": self.held}
-        name, weights = ("sweep_backward", scratch) if backward else ("sweep_forward", weights)
-        yield self.family.launch("recurrent_resident", name, shape, settings, weights=weights, **fields)
+            yield walks.transpose(self.family, (hidden, self.columns), (1, 0), weights, scratch)
+        blocks = min(-(-fields["events"] // rows), self.device.processors * (1 if threads > 256 else 8))
+        settings = {**cell, "HIDDEN": hidden, "BACKWARD": backward, "ROWS": rows, "SLICES": slices, "HELD": held}
+        shape, matrix = Shape((blocks,), threads, shared_bytes), scratch if backward else weights
+        yield self.family.launch("recurrent_resident", "sweep_resident", shape, settings, matrix=matrix, **fields)
 
 
 class Spread(Sweeper):
@@ -90,50 +118,48 @@ class Stepwise(Sweeper):
     def prepare(self) -> bool:
         hidden, events = self.op.hidden, self.events
         widths = (2 * hidden, hidden) if self.resets_first else (self.columns,)
-        self.products = [Product(self.family, events, width, hidden) for width in widths]
-        self.returns = [Product(self.family, events, hidden, width) for width in widths]
+        self.products = [Product(self.family, events, width, hidden, apart=True) for width in widths]
+        self.returns = [Product(self.family, events, hidden, width, apart=True) for width in widths]
         self.state = round_up(events * hidden, 64)
-        shares = max(product.splits * (events + 1) * product.columns for product in self.products + self.returns)
-        self.scratch = 3 * self.state + shares
+        self.share = round_up(max(product.scratch for product in self.products + self.returns), 64)
+        self.scratch = 3 * self.state + len(widths) * self.share
         return True
 
     def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
         events, steps, hidden, columns = fields["events"], fields["steps"], self.op.hidden, self.columns
         h, c, reset, shares = (scratch + n * self.state for n in range(4))
+        products, last = self.returns if backward else self.products, int(self.resets_first)
 
-        def cells(name: str, turn: int, product: Product, **more: Ref) -> Any:
-            carry = {"h": h, "c": c, "products": shares, "parts": product.splits, "turn": turn}
-            return self.family.each("recurrent_steps", name, events * hidden, cell, **carry, **more, **fields)
+        def cells(name: str, turn: int, which: int, **more: Ref) -> Command:
+            carry = {"h": h, "c": c, "products": shares + which * self.share, "parts": products[which].splits}
+            return self.family.each(
+                "recurrent_steps", name, events * hidden, cell, turn=turn, **carry, **more, **fields
+            )
+
+        def multiply(which: int, a: Matrix, *, again: bool) -> Commands:
+            """With the first columns of R, or for a GRU that resets first with its last block."""
+            b, product = Matrix(weights + 2 * hidden * which, columns, backward), products[which]
+            return product(a, b, events, product.sizes.depth, shares + which * self.share, again)
 
         if not backward:
-            yield cells("start_forward", 0, self.products[0])
+            yield cells("start_forward", 0, 0)
             for turn in range(steps):
-                yield from self.products[0](Matrix(h, hidden), Matrix(weights, columns), events, hidden, shares)
+                yield from multiply(0, Matrix(h, hidden), again=turn > 0)
                 if self.resets_first:
-                    yield cells("reset_forward", turn, self.products[0], reset=reset)
-                    yield from self.products[1](
-                        Matrix(reset, hidden), Matrix(weights + 2 * hidden, columns), events, hidden, shares
-                    )
-                yield cells("step_forward", turn, self.products[-1])
+                    yield cells("reset_forward", turn, 0, reset=reset)
+                    yield from multiply(1, Matrix(reset, hidden), again=turn > 0)
+                yield cells("step_forward", turn, last)
             return
-
-        def returned(which: int, turn: int) -> Commands:
-            """Send a step's gradients back through the first columns of R, or through the last block."""
-            first, depth = 2 * hidden * which, self.products[which].columns
-            sent = (fields["dproducts"] or fields["dgates"]) + (
-                (steps - 1 - turn if fields["reverse"] else turn) * columns + first
-            )
-            return self.returns[which](
-                Matrix(sent, steps * columns), Matrix(weights + first, columns, True), events, depth, shares
-            )
-
         for turn in reversed(range(steps)):
-            yield cells("step_backward", turn, self.returns[0])
+            sent = (fields["dproducts"] or fields["dgates"]) + (
+                steps - 1 - turn if fields["reverse"] else turn
+            ) * columns
+            yield cells("step_backward", turn, 0)
             if self.resets_first:
-                yield from returned(1, turn)
-                yield cells("reset_backward", turn, self.returns[1])
-            yield from returned(0, turn)
-        yield cells("step_backward", -1, self.returns[0])
+                yield from multiply(1, Matrix(sent + 2 * hidden, steps * columns), again=turn < steps - 1)
+                yield cells("reset_backward", turn, 1)
+            yield from multiply(0, Matrix(sent, steps * columns), again=turn < steps - 1)
+        yield cells("step_backward", -1, 0)
 
 
 def choose(family: Family, op: ops.Recurrent, events: int) -> Sweeper:
