@@ -41,7 +41,7 @@ def test_bookings_that_live_together_are_aligned_and_apart(seed):
 def test_depth_costs_inference_no_memory(host):
     net = td.Network([td.Dense(64, "tanh")] * 20, (64,), "regression", architecture=host, threads=1, debug=False)
     plan = net.explain(64)
-    assert 0 < plan.arena_bytes <= 3 * max(step.output_bytes for step in plan.steps)
+    assert 0 < plan.arena_bytes <= max(3 * step.output_bytes + step.scratchpad_bytes for step in plan.steps)
 
 
 class Careless(Definition):

@@ -1,6 +1,7 @@
 """The `cpu` architecture's entry point."""
 
 import functools
+from dataclasses import replace
 
 from ...errors import OptionError
 from ...graph import Graph
@@ -51,7 +52,7 @@ class CpuBackend(Backend):
         return CpuPasses(schedule, capacity, self._target(team))
 
     def trainer(self, objective: Objective) -> Trainer:
-        return CpuTrainer(objective, self, self._target(self.threads))
+        return CpuTrainer(objective, self, replace(self._target(self.threads), fitting=True))
 
     def _target(self, count: int) -> Target:
         return Target(self.kernels, self.instruction_set, self.options, count)

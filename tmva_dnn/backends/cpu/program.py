@@ -13,7 +13,7 @@ from ..explanation import Explanation
 from ..plan import Plan
 from . import instruction_sets
 from .kernels.base import Command, Fields, Operands, Target, address
-from .placement import Arenas
+from .placement import STAGGER_BYTES, Arenas
 
 _OPERANDS = 6  # lists of references are padded with absent ones to at least this length
 
@@ -40,9 +40,10 @@ class Compiled:
         if len(external) > runtime.MOST_TENSORS:
             raise UnsupportedError(f"cpu takes at most {runtime.MOST_TENSORS} inputs and outputs")
         self.plan = Plan(schedule, capacity, target, resident)
-        alone = [not kernel.together and kernel.problem.output.per_event for kernel in self.plan.kernels]
-        self._barriers = {edge for index, own in enumerate(alone) if not own for edge in (index, index + 1)}
-        self.arenas = Arenas(self.plan, sorted(self._barriers), target.threads, apart=apart, debug=target.options.debug)
+        joint = [
+            i for i, kernel in enumerate(self.plan.kernels) if kernel.together or not kernel.problem.output.per_event
+        ]
+        self.arenas = Arenas(self.plan, joint, target.threads, apart=apart, debug=target.options.debug)
         self._arrays = {**schedule.graph.arrays, **(fixed or {})}
         self._bases = {name: runtime.FIRST_TENSOR + index for index, name in enumerate(external)}
         self.unsummed: dict[str, Fields] = {}
@@ -61,13 +62,8 @@ class Compiled:
             return 0
         arena, offset = self.arenas.find(booking)
         runtime, arenas = self.runtime, self.arenas
-        base = (
-            runtime.PRIVATE
-            if arena is arenas.private
-            else runtime.WORKSPACE
-            if arena is arenas.workspace
-            else runtime.SCRATCHPAD
-        )
+        shared = runtime.STAGGERED if booking in arenas.staggered else runtime.SCRATCHPAD
+        base = {arenas.private: runtime.PRIVATE, arenas.workspace: runtime.WORKSPACE}.get(arena, shared)
         return int(base << runtime.REF_SHIFT) + offset
 
     def tensor(self, name: str | None) -> int:
@@ -87,7 +83,7 @@ class Compiled:
             names = (step.node.inputs, step.node.outputs, step.output_gradients, step.input_gradients)
             inputs, outputs, arriving, leaving = ([*map(self.tensor, group), *[0] * _OPERANDS] for group in names)
             operands = Operands(inputs, outputs, arriving, leaving, self.at, step, self._named)
-            commands += [self.barrier] * (index in self._barriers)
+            commands += [self.barrier] * (index in self.arenas.barriers)
             commands += kernel.backward(operands) if step.backward else kernel.forward(operands)
             for position, partials in kernel.partials.items() if step.backward else ():
                 name = str(step.input_gradients[position])
@@ -121,6 +117,7 @@ class Compiled:
             (0, 0, arenas.scratchpad_bytes if solo else arenas.private.nbytes),
             (0, 0, arenas.scratchpad_bytes * solo),
             (0, arenas.workspace.nbytes * chunk_workspace, 0),
+            (0, 0, STAGGER_BYTES),
             *((sizes.get(name, 0), 0, 0) for name in self.external),
         ]
         needed = [command for command in commands if command is not self.barrier or not solo]
@@ -131,7 +128,7 @@ class Compiled:
         return allocate(callers * self.arenas.scratchpad_bytes)
 
     def bases(self, scratchpad: Array, tensors: Sequence[Any], workspace: Array | None = None) -> list[Any]:
-        return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, *tensors]
+        return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, scratchpad, *tensors]
 
     @contextmanager
     def guarded(self, scratchpad: Array, callers: int = 1) -> Iterator[None]:

@@ -29,6 +29,7 @@ class Target:
     options: Options
     threads: int = 1
     lean: bool = False
+    fitting: bool = False
     packed: dict[Hashable, tuple[Array, Array]] = field(default_factory=dict)
 
     def describe(self) -> str:

@@ -1,5 +1,7 @@
 """Dense layers."""
 
+import numpy as np
+
 from ....graph import ops
 from ....schedule import Memory
 from ....schedule.memory import round_up
@@ -20,11 +22,24 @@ class Dense(CpuKernel):
         self.name = (
             "product" + (", packed once" if self.constant is not None else "") + ", split by weights" * self.together
         )
-        depth = max(self.inputs, self.outputs, rows) if problem.gradients else self.inputs
-        panel = min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS)
-        self.panels = self.book_both(memory, "panel", (panel if self.constant is None or problem.gradients else 0,))
+        self.sparse = self.may_skip_zeros()
+        shapes = [
+            (rows, self.inputs, self.outputs, False),
+            (rows, self.outputs, self.inputs, False),
+            (self.inputs, rows, self.outputs, True),
+        ]
+        sizes = [0]
+        for count, depth, columns, transposed in shapes if problem.gradients else shapes[:1]:
+            if self.constant is None or problem.gradients:
+                sizes.append(min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS))
+            sizes.append(self.sparse * self.native.sparse_scratch(count, depth, columns, transposed))
+        self.panels = self.book_both(memory, "panel", (max(sizes),))
         self.book_partials(memory, 1, 1 if self.together else threads)
         self.book_partials(memory, 2, threads)
+
+    def may_skip_zeros(self) -> bool:
+        """Skipping a zero would hide an infinite weight. A fit finds that out by itself."""
+        return self.backend.fitting if self.constant is None else bool(np.isfinite(self.constant).all())
 
     def forward(self, o: Operands) -> list[Command]:
         fields = self._fields(o, 0)
@@ -48,6 +63,7 @@ class Dense(CpuKernel):
             "outputs": self.outputs,
             "together": self.together,
             "packed": False,
+            "sparse": self.sparse,
             "x": o.inputs[0],
             "weight": o.inputs[1],
             "bias": o.inputs[2],

@@ -91,12 +91,14 @@ class Recurrent(CpuKernel):
             {"kind": native.CELL_STAGES.index(kind), "first_gate": first, "gates": gates}
             for kind, first, gates in stages
         ]
-        self.part = native.VECTOR_LANES * max(1, native.PANEL_COLUMNS // native.VECTOR_LANES // stages[0][2])
         weight_bytes = op.hidden * op.gates * op.hidden * (1 if self.arithmetic else self.itemsize)
         large = weight_bytes > _CACHED_WEIGHT_BYTES
         # With few events for each thread, reading the weights takes longer than multiplying by them.
-        starved = self.events <= 8 * threads and weight_bytes > _CACHED_WEIGHT_BYTES // 3
-        self.together = threads > 1 and (large or starved)
+        shareable = weight_bytes > _CACHED_WEIGHT_BYTES // 3
+        self.together = threads > 1 and (large or (shareable and self.events <= 8 * threads))
+        # Whole panels are fastest, but threads can share smaller parts more evenly.
+        panel, lanes = native.PANEL_COLUMNS, native.VECTOR_LANES
+        self.part = lanes * max(1, panel // lanes // stages[0][2]) if shareable else panel
         sizes, own = _LARGE if large else _SMALL, self.events if self.together else -(-self.events // threads)
         self.block = -(-own // -(-own // sizes["block"]))
         self.span = max(1, min(self.steps, sizes["span_bytes"] // (self.block * op.gates * op.hidden * self.itemsize)))

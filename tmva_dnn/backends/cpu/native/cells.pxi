@@ -23,6 +23,7 @@ cdef struct Cell:
     const CellOptions* options
     size rows
     size units
+    size limit  # of the units that a vector may touch; where the compiler sees that it is whole, no mask is needed
     size hidden
     bint keep  # whether backward will follow
     real* gates  # [rows, gates, hidden]: x W + b on entry
@@ -49,7 +50,7 @@ cdef inline vec open_gate(bint plain, const Cell* s, int which, int usual, real*
     else:
         y = any_value(&o.functions[which], v_clamp(a, -o.clip, o.clip))
     if kept:
-        v_put(kept, i, s.units, y if plain else a)
+        v_put(kept, i, s.limit, y if plain else a)
     return y
 
 
@@ -60,7 +61,7 @@ cdef inline Gate with_slope(const Function* f, vec x) noexcept nogil:
 
 cdef inline Gate kept_gate(bint plain, const Cell* s, int which, int usual, const real* kept, size i) noexcept nogil:
     cdef const CellOptions* o = s.options
-    cdef vec v = v_get(kept, i, s.units)
+    cdef vec v = v_get(kept, i, s.limit)
     if plain:
         return Gate(v, common_slope(usual, v))
     cdef Gate gate = with_slope(&o.functions[which], v_clamp(v, -o.clip, o.clip))
@@ -70,85 +71,63 @@ cdef inline Gate kept_gate(bint plain, const Cell* s, int which, int usual, cons
 cdef inline vec peep(bint plain, const Cell* s, int which, size i, vec c, vec a) noexcept nogil:
     if plain or not s.peepholes:
         return a
-    return v_fma(v_get(s.peepholes + which * s.hidden, i, s.units), c, a)
+    return v_fma(v_get(s.peepholes + which * s.hidden, i, s.limit), c, a)
 
 
 cdef inline vec argument(const Cell* s, const real* gates, const real* tile, int gate, size i) noexcept nogil:
-    return v_get(gates + gate * s.hidden, i, s.units) + v_get(tile + gate * s.units, i, s.units)
+    return v_get(gates + gate * s.hidden, i, s.limit) + v_get(tile + gate * s.units, i, s.limit)
 
 
-cdef inline void advance_lstm(bint plain, const Cell* s, size row, size i) noexcept nogil:
-    cdef size n = s.units, H = s.hidden
+cdef inline void advance_lstm(bint second, bint plain, const Cell* s, size row, size i) noexcept nogil:
+    cdef size n = s.limit, H = s.hidden
     cdef real* gates = s.gates + row * 4 * H
     cdef real* kept = gates if s.keep else NULL
-    cdef const real* tile = s.tile + row * 4 * n
-    cdef vec ai = argument(s, gates, tile, 0, i), af = argument(s, gates, tile, 1, i)
-    cdef vec ag = argument(s, gates, tile, 2, i), ao = argument(s, gates, tile, 3, i)
-    cdef vec c = v_get(s.c + row * H, i, n)
-    cdef vec enter = open_gate(plain, s, 0, SIGMOID, kept, i, peep(plain, s, 0, i, c, ai))
-    cdef vec stay = open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, peep(plain, s, 1, i, c, af))
+    cdef const real* tile = s.tile + row * 4 * s.units
+    cdef vec c = v_get(s.c + row * H, i, n), a, enter, stay
+    if second:
+        a = peep(plain, s, 2, i, c, argument(s, gates, tile, 3, i))
+        c = v_tanh(c) if plain else any_value(&s.options.functions[2], c)
+        v_put(s.h + row * H, i, n, open_gate(plain, s, 0, SIGMOID, moved(kept, 3 * H), i, a) * c)
+        return
+    enter, stay, a = argument(s, gates, tile, 0, i), argument(s, gates, tile, 1, i), argument(s, gates, tile, 2, i)
+    enter = open_gate(plain, s, 0, SIGMOID, kept, i, peep(plain, s, 0, i, c, enter))
+    stay = open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, peep(plain, s, 1, i, c, stay))
     if s.keep:
         v_put(s.extra + row * H, i, n, c)
     if not plain and s.options.coupled:
         stay = v_splat(1) - enter
-    c = v_fma(stay, c, enter * open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, ag))
-    cdef vec leave = open_gate(plain, s, 0, SIGMOID, moved(kept, 3 * H), i, peep(plain, s, 2, i, c, ao))
-    v_put(s.c + row * H, i, n, c)
-    v_put(s.h + row * H, i, n, leave * (v_tanh(c) if plain else any_value(&s.options.functions[2], c)))
+    v_put(s.c + row * H, i, n, v_fma(stay, c, enter * open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, a)))
 
 
-cdef inline void advance_gru(int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
-    cdef size n = s.units, H = s.hidden
+cdef inline void advance_gru(bint second, int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
+    """A linear GRU's first half leaves the candidate's argument and z in the tile."""
+    cdef size n = s.limit, H = s.hidden
     cdef real* gates = s.gates + row * 3 * H
     cdef real* kept = gates if s.keep or stage == GRU_GATES else NULL
-    cdef const real* tile = s.tile + row * n * (3 if stage == LINEAR_GRU else 2 if stage == GRU_GATES else 1)
+    cdef real* tile = s.tile + row * s.units * (3 if stage == LINEAR_GRU else 2 if stage == GRU_GATES else 1)
     cdef vec h = v_get(s.previous + row * H, i, n), a = v_get(gates + 2 * H, i, n), r, z, linear, candidate
-    if stage == GRU_CANDIDATE:
-        z, a = kept_gate(plain, s, 0, SIGMOID, gates + H, i).value, a + v_get(tile, i, n)
-    else:
-        r, z = argument(s, gates, tile, 0, i), argument(s, gates, tile, 1, i)
-        r, z = open_gate(plain, s, 0, SIGMOID, kept, i, r), open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, z)
-        if stage == GRU_GATES:
-            v_put(s.extra + row * H, i, n, r * h)
-            return
-        linear = v_get(tile + 2 * n, i, n) + v_get(s.linear_bias, i, n)
-        a = v_fma(r, linear, a)
-        if s.keep:
-            v_put(s.extra + row * H, i, n, linear)
-    candidate = open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, a)
-    v_put(s.h + row * H, i, n, v_fma(z, h - candidate, candidate))
-
-
-cdef inline void advance_rows(int stage, bint plain, Cell s) noexcept nogil:
-    cdef size row, i
-    cdef real* gates
-    for row in range(s.rows):
-        for i in range(v_count(s.units)):
-            if stage == VANILLA:
-                gates = s.gates + row * s.hidden
-                v_put(
-                    s.h + row * s.hidden, i, s.units,
-                    open_gate(plain, &s, 0, TANH, gates, i, argument(&s, gates, s.tile + row * s.units, 0, i)),
-                )
-            elif stage == LSTM:
-                advance_lstm(plain, &s, row, i)
-            else:
-                advance_gru(stage, plain, &s, row, i)
-
-
-cdef void advance(int stage, const Cell* s) noexcept nogil:
-    if not s.options.plain:
-        advance_rows(stage, False, s[0])
-    elif stage == LSTM:
-        advance_rows(LSTM, True, s[0])
-    elif stage == LINEAR_GRU:
-        advance_rows(LINEAR_GRU, True, s[0])
-    else:
-        advance_rows(stage, True, s[0])
+    if second or stage == GRU_CANDIDATE:
+        if second:
+            z, a = v_get(tile + s.units, i, n), v_get(tile, i, n)
+        else:
+            z, a = kept_gate(plain, s, 0, SIGMOID, gates + H, i).value, a + v_get(tile, i, n)
+        candidate = open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, a)
+        v_put(s.h + row * H, i, n, v_fma(z, h - candidate, candidate))
+        return
+    r, z = argument(s, gates, tile, 0, i), argument(s, gates, tile, 1, i)
+    r, z = open_gate(plain, s, 0, SIGMOID, kept, i, r), open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, z)
+    if stage == GRU_GATES:
+        v_put(s.extra + row * H, i, n, r * h)
+        return
+    linear = v_get(tile + 2 * s.units, i, n) + v_get(s.linear_bias, i, n)
+    if s.keep:
+        v_put(s.extra + row * H, i, n, linear)
+    v_put(tile, i, n, v_fma(r, linear, a))
+    v_put(tile + s.units, i, n, z)
 
 
 cdef inline void retreat_lstm(bint plain, const Cell* s, size row, size i) noexcept nogil:
-    cdef size n = s.units, H = s.hidden
+    cdef size n = s.limit, H = s.hidden
     cdef const real* gates = s.gates + row * 4 * H
     cdef real* dgates = s.dgates + row * 4 * H
     cdef Gate enter = kept_gate(plain, s, 0, SIGMOID, gates, i), stay = kept_gate(plain, s, 0, SIGMOID, gates + H, i)
@@ -179,13 +158,13 @@ cdef inline void retreat_lstm(bint plain, const Cell* s, size row, size i) noexc
 
 cdef inline void retreat_gru(int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
     """Leaves in h the part of its gradient that passes no product. GRU_GATES finds the gradient of r h in the tile."""
-    cdef size n = s.units, H = s.hidden
+    cdef size n = s.limit, H = s.hidden
     cdef const real* gates = s.gates + row * 3 * H
     cdef real* dgates = s.dgates + row * H * (4 if stage == LINEAR_GRU else 3)
     cdef vec h = v_get(s.previous + row * H, i, n), dh = v_get(s.h + row * H, i, n), d
     cdef Gate r = kept_gate(plain, s, 0, SIGMOID, gates, i), z, candidate
     if stage == GRU_GATES:
-        d = v_get(s.tile + row * n, i, n)
+        d = v_get(s.tile + row * s.units, i, n)
         v_put(dgates, i, n, d * h * r.slope)
         v_put(s.h + row * H, i, n, v_fma(d, r.value, dh))
         return
@@ -199,25 +178,59 @@ cdef inline void retreat_gru(int stage, bint plain, const Cell* s, size row, siz
         v_put(dgates + 3 * H, i, n, d * r.value)
 
 
-cdef inline void retreat_rows(int stage, bint plain, Cell s) noexcept nogil:
-    cdef size row, i, start
-    cdef vec slope
+cdef enum:
+    BACKWARD
+    FORWARD
+    SECOND_HALF  # of a forward step. Two short chains of dependent instructions overlap better than one long one.
+
+
+cdef inline void visit(int way, int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
+    cdef size start = row * s.hidden
+    cdef real* gates = s.gates + start
+    cdef vec v
+    if stage == VANILLA and way != BACKWARD:
+        v = open_gate(plain, s, 0, TANH, gates, i, argument(s, gates, s.tile + row * s.units, 0, i))
+        v_put(s.h + start, i, s.limit, v)
+    elif stage == VANILLA:
+        v = v_get(s.h + start, i, s.limit) * kept_gate(plain, s, 0, TANH, gates, i).slope
+        v_put(s.dgates + start, i, s.limit, v)
+    elif stage == LSTM and way != BACKWARD:
+        advance_lstm(way == SECOND_HALF, plain, s, row, i)
+    elif stage == LSTM:
+        retreat_lstm(plain, s, row, i)
+    elif way != BACKWARD:
+        advance_gru(way == SECOND_HALF, stage, plain, s, row, i)
+    else:
+        retreat_gru(stage, plain, s, row, i)
+
+
+cdef inline void visit_rows(int way, int stage, bint plain, Cell s) noexcept nogil:
+    cdef size row, i, whole = <size_t>s.units // LANES if plain else 0
     for row in range(s.rows):
-        for i in range(v_count(s.units)):
-            if stage == VANILLA:
-                start = row * s.hidden
-                slope = kept_gate(plain, &s, 0, TANH, s.gates + start, i).slope
-                v_put(s.dgates + start, i, s.units, v_get(s.h + start, i, s.units) * slope)
-            elif stage == LSTM:
-                retreat_lstm(plain, &s, row, i)
-            else:
-                retreat_gru(stage, plain, &s, row, i)
+        for i in range(whole):
+            s.limit = (i + 1) * LANES
+            visit(way, stage, plain, &s, row, i)
+        s.limit = s.units
+        for i in range(whole, v_count(s.units)):
+            visit(way, stage, plain, &s, row, i)
+
+
+cdef inline void visit_cell(int way, int stage, const Cell* s) noexcept nogil:
+    if not s.options.plain:
+        visit_rows(way, stage, False, s[0])
+    elif stage == LSTM:
+        visit_rows(way, LSTM, True, s[0])
+    elif stage == LINEAR_GRU:
+        visit_rows(way, LINEAR_GRU, True, s[0])
+    else:
+        visit_rows(way, stage, True, s[0])
+
+
+cdef void advance(int stage, const Cell* s) noexcept nogil:
+    visit_cell(FORWARD, stage, s)
+    if stage == LSTM or stage == LINEAR_GRU:
+        visit_cell(SECOND_HALF, stage, s)
 
 
 cdef void retreat(int stage, const Cell* s) noexcept nogil:
-    if not s.options.plain:
-        retreat_rows(stage, False, s[0])
-    elif stage == LSTM:
-        retreat_rows(LSTM, True, s[0])
-    else:
-        retreat_rows(stage, True, s[0])
+    visit_cell(BACKWARD, stage, s)

@@ -6,6 +6,7 @@ cdef struct Dense:
     size outputs
     bint together
     bint packed
+    bint sparse
     Ref x
     Ref weight
     Ref bias
@@ -41,6 +42,7 @@ cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
         at(now, d.y) + rows.first * d.outputs + columns.first, d.outputs, at(now, d.panel),
     )
     p.add, p.finish = moved(at(now, d.bias), columns.first), finish_of(now, &d.ending, columns.first)
+    p.sparse = d.sparse
     multiply(&p)
 
 
@@ -70,12 +72,14 @@ cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil
     elif dweight:
         x = Matrix(x.data, 1, d.inputs)
         p = product(inputs.count, n, rows.count, x, Matrix(dz, n, 1), dweight + inputs.first * n, n, panel)
+        p.sparse = d.sparse
         multiply(&p)
     if g.dx:
         p = product(
             rows.count, inputs.count, n, Matrix(dz, n, 1), Matrix(at(now, d.weight) + inputs.first * n, 1, n),
             at(now, g.dx) + corner, d.inputs, panel,
         )
+        p.sparse = d.sparse
         multiply(&p)
 
 

@@ -30,14 +30,27 @@ cdef struct Product:
     size add_row
     Finish finish
     real* panel  # PANEL_ELEMENTS of scratch for a b that is not packed
+    bint sparse  # whether zeros of a may be skipped, which needs a finite b and a larger `panel`
+    bint reverse  # whether to take the panels from the last to the first
     int arithmetic  # with bytes, b is packed, and `depth` counts their extra step
+
+# The share of a product that is done at a time: some rows, and the steps from k on.
+cdef struct Part:
+    size rows
+    size k
+    size depth
+    Matrix a
+    real* c
+    const real* add
+    size add_row
+    Finish finish
 
 
 cdef inline Product product(
     size rows, size columns, size depth, Matrix a, Matrix b, real* c, size c_row, real* panel
 ) noexcept nogil:
     """c = a b, with nothing added and no ending."""
-    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, NUMBERS)
+    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, False, False, NUMBERS)
 
 
 cdef inline Matrix from_column(Matrix b, size column, size depth) noexcept nogil:
@@ -77,42 +90,49 @@ cdef void pack_rows(Matrix b, size first, size count, size depth, size columns, 
         j += PANEL
 
 
-cdef void multiply(const Product* p) noexcept nogil:
-    cdef Segment segment = Segment(0, 0, 0)
-    cdef Strip s
+cdef inline void multiply_block(const Product* p, Part part, const Segment* segments, size count) noexcept nogil:
+    cdef size i, column, panels = <size_t>(p.columns + PANEL - 1) // PANEL
     cdef Matrix b
-    cdef size rows, row, column, k = 0
-    cdef size depth = p.depth - (p.arithmetic != NUMBERS), row_block = even_blocks(p.rows, ROW_BLOCK)
+    cdef Strip s
+    s.segments, s.segment_count, s.arithmetic = segments, count, p.arithmetic
+    s.a, s.a_row, s.a_step, s.c_row, s.add_row = part.a.data, p.a.row, p.a.column, p.c_row, part.add_row
+    for i in range(panels):
+        column = (panels - 1 - i if p.reverse else i) * PANEL
+        s.columns = min(<size>PANEL, p.columns - column)
+        b = from_column(p.b, column, p.depth)
+        s.b_step = s.b_unit = padded(s.columns)
+        if not b.row and not b.column:
+            s.b = b.data + part.k * s.b_step
+        elif b.column == 1 and s.b_step == s.columns and (b.row * sizeof(real) <= IN_PLACE_BYTES or part.rows <= 8):
+            s.b, s.b_step, s.b_unit = b.data + part.k * b.row, b.row, b.row
+        else:
+            pack_panel(Matrix(b.data + part.k * b.row, b.row, b.column), part.depth, s.columns, p.panel)
+            s.b = p.panel
+        s.c, s.add = part.c + column, moved(part.add, column)
+        finished_strip(&s, part.rows, part.finish, column)
+
+
+cdef void multiply(const Product* p) noexcept nogil:
+    cdef size row, depth = p.depth - (p.arithmetic != NUMBERS), row_block = even_blocks(p.rows, ROW_BLOCK)
     cdef size depth_block = even_blocks(depth, DEPTH_BLOCK) if p.arithmetic == NUMBERS else depth
     cdef bint last = False
-    s.segments, s.segment_count, s.a_row, s.a_step, s.c_row = &segment, 1, p.a.row, p.a.column, p.c_row
-    s.arithmetic, s.b_unit = p.arithmetic, 0
+    cdef Segment whole
+    cdef Part part
+    part.k = 0
     while not last:
-        segment.depth = min(depth_block, depth - k)
-        last = k + segment.depth == depth
-        row = 0
+        part.depth, row = min(depth_block, depth - part.k), 0
+        last, whole = part.k + part.depth == depth, Segment(0, 0, part.depth)
+        part.finish = p.finish if last else no_finish()
         while row < p.rows:
-            rows, column = min(row_block, p.rows - row), 0
-            s.a = p.a.data + row * p.a.row + k * p.a.column
-            while column < p.columns:
-                s.columns = min(<size>PANEL, p.columns - column)
-                b = from_column(p.b, column, p.depth)
-                s.b_step = padded(s.columns)
-                if not b.row and not b.column:
-                    s.b = b.data + k * s.b_step
-                elif b.column == 1 and s.b_step == s.columns and (b.row * sizeof(real) <= IN_PLACE_BYTES or rows <= 8):
-                    s.b, s.b_step = b.data + k * b.row, b.row
-                else:
-                    pack_panel(Matrix(b.data + k * b.row, b.row, b.column), segment.depth, s.columns, p.panel)
-                    s.b = p.panel
-                s.c = p.c + row * p.c_row + column
-                s.add, s.add_row = s.c, s.c_row
-                if k == 0:
-                    s.add, s.add_row = moved(p.add, row * p.add_row + column), p.add_row
-                finished_strip(&s, rows, p.finish if last else no_finish(), column)
-                column += PANEL
-            row += rows
-        k += segment.depth
+            part.rows, part.c = min(row_block, p.rows - row), p.c + row * p.c_row
+            part.a = Matrix(p.a.data + row * p.a.row + part.k * p.a.column, p.a.row, p.a.column)
+            part.add, part.add_row = part.c, p.c_row
+            if part.k == 0:
+                part.add, part.add_row = moved(p.add, row * p.add_row), p.add_row
+            if not (p.sparse and multiply_sparse(p, part)):
+                multiply_block(p, part, &whole, 1)
+            row += part.rows
+        part.k += part.depth
 
 
 cdef inline size even_blocks(size total, size most) noexcept nogil:

@@ -73,6 +73,8 @@ cdef struct Block:
     Context* now
     size first
     size count
+    size span  # at inference, a block with fewer events has room for more steps than the grid's
+    size window
     const int32_t* order  # the event of each row, counted from `first`
     const int32_t* lengths  # falling
     Span rows  # those that this thread copies
@@ -134,7 +136,7 @@ cdef inline Steps layer_input(const Block* b, size layer, size first_step) noexc
     if layer == g.layers:
         return whole_steps(b, at(b.now, g.y) if g.sequence else NULL, g.width)
     cdef size start = b.first * (g.layers - 1) + (layer - 1) * b.count if g.training else layer % 2 * g.block
-    return Steps(at(b.now, g.between) + start * g.window * g.width, g.window * g.width, g.width, first_step)
+    return Steps(at(b.now, g.between) + start * g.window * g.width, b.window * g.width, g.width, first_step)
 
 
 cdef inline Span nth_span(Span steps, size span, size n, bint backwards) noexcept nogil:
@@ -157,6 +159,8 @@ cdef bint next_block(const Grid* g, Context* now, Block* b) noexcept nogil:
             row -= 1
         order[row], lengths[row] = e, length
     b.grid, b.now, b.order, b.lengths = g, now, order, lengths
+    b.span = g.span if g.training else g.span * g.block // max(b.count, 1)
+    b.window = b.span if g.window < g.steps else g.window
     b.rows, b.units = my_part(now, g.together, b.count, 1), my_part(now, g.together, g.hidden, g.part)
     return b.count > 0
 
@@ -255,7 +259,7 @@ cdef inline Cell cell_at(const Block* b, size slot, size first_row, size row, si
     cdef const Slot* weights = <const Slot*>resolve(b.now, g.slots) + slot
     cdef size H = g.hidden
     return Cell(
-        &g.options[slot % g.directions], rows, 0, H, g.training,
+        &g.options[slot % g.directions], rows, 0, 0, H, g.training,
         kept_rows(b, g.gate_values, slot, first_row, g.gates * H) + row * g.gates * H + unit,
         at(b.now, g.tile), state_of(b, 0, slot) + unit, state_of(b, 1, slot) + unit,
         kept_rows(b, g.previous, slot, first_row, H) + row * H + unit,
@@ -290,7 +294,7 @@ cdef void take_step(
     for stage in range(g.stage_count):
         sync(b)
         p = product_of_rows(b, whole.extra if stage else whole.previous, whole.rows, H, coding)
-        p.depth = 0 if from_zero and not coding else p.depth
+        p.depth, p.reverse = 0 if from_zero and not coding else p.depth, odd
         for phase in range(1 + few):
             for i in range(parts):
                 unit = b.units.first + (parts - 1 - i if odd else i) * g.part
@@ -319,8 +323,8 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     cdef Cell cell
     if not constant:
         pack_gates(g, at(now, weights.recurrent), b.units, packed)
-    for n in range((window.count + g.span - 1) // g.span):
-        steps = nth_span(window, g.span, n, backwards)
+    for n in range((window.count + b.span - 1) // b.span):
+        steps = nth_span(window, b.span, n, backwards)
         first_row, rows = rows_before(b, steps.first), pack_steps(b, &source, steps, at(now, g.packed_inputs))
         sync(b)
         p = product_of_rows(b, at(now, g.packed_inputs), rows, weights.inputs, weights.input_coding)
@@ -347,10 +351,10 @@ cdef void run_recurrent(const void* arguments, Context* now) noexcept nogil:
     b.grid = NULL
     while next_block(g, now, &b):
         exchange_states(&b, g.h0, g.c0, True)
-        for n in range((b.lengths[0] + g.window - 1) // g.window):
+        for n in range((b.lengths[0] + b.window - 1) // b.window):
             for layer in range(g.layers):
                 for side in range(g.directions):
-                    run_slot(&b, layer, side, nth_span(Span(0, b.lengths[0]), g.window, n, g.reverse))
+                    run_slot(&b, layer, side, nth_span(Span(0, b.lengths[0]), b.window, n, g.reverse))
         exchange_states(&b, g.h_final, g.c_final, False)
         if g.sequence:
             result = layer_input(&b, g.layers, 0)

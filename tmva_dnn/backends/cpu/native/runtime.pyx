@@ -5,6 +5,8 @@ import os
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uint32_t
 from libc.stdlib cimport calloc, free
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
@@ -19,7 +21,8 @@ cpdef enum:
     PRIVATE = 1
     SCRATCHPAD = 2
     WORKSPACE = 3
-    FIRST_TENSOR = 4
+    STAGGERED = 4  # the scratchpad, moved on for each thread
+    FIRST_TENSOR = 5
     MOST_THREADS = 1024
 
 REF_SHIFT = BASE_SHIFT
@@ -222,20 +225,25 @@ cdef class Shortcut:
         self.capacity, self.thread_events, self.threads = sharing
 
     def __call__(self, x):
-        """The first output from the only input."""
-        outputs = self.run([x])
-        return None if outputs is None else outputs[0]
+        """The only output from the only input."""
+        cdef PyObject* given = <PyObject*>x
+        return self.call(&given, 1, None)
 
-    cpdef list run(self, list given):
+    def run(self, list given):
+        outputs = []
+        return None if self.call(PySequence_Fast_ITEMS(given), len(given), outputs) is None else outputs
+
+    cdef call(self, PyObject** given, Py_ssize_t count, list outputs):
+        """Returns the last output. With more than one, they must be collected in `outputs`."""
         cdef char* bases[MOST_BASES]
         cdef cnp.npy_intp[64] shape
         cdef cnp.ndarray x, like
-        cdef Py_ssize_t i, events = 0, count = len(self.inputs)
+        cdef Py_ssize_t i, events = 0
         cdef int axis, threads
-        if len(given) != count:
+        if len(self.inputs) != count:
             return None
         for i in range(count):
-            if not cnp.PyArray_CheckExact(given[i]):
+            if not cnp.PyArray_CheckExact(<object>given[i]):
                 return None
             x, like = <cnp.ndarray>given[i], <cnp.ndarray>self.inputs[i]
             if x.ndim != like.ndim or cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(like) or not cnp.PyArray_ISCARRAY_RO(x):
@@ -245,22 +253,23 @@ cdef class Shortcut:
                     return None
             events, bases[<int>FIRST_TENSOR + i] = x.shape[0], x.data
         if events < self.least and self.fewer is not None:
-            return self.fewer.run(given)
+            return self.fewer.call(given, count, outputs)
         if not self.least <= events <= self.most:
             return None
-        cdef list outputs = []
         for i in range(len(self.outputs)):
             like = <cnp.ndarray>self.outputs[i]
             for axis in range(like.ndim):
                 shape[axis] = like.shape[axis] if axis else events
             x = cnp.PyArray_SimpleNew(like.ndim, shape, cnp.PyArray_TYPE(like))
-            outputs.append(x)
+            if outputs is not None:
+                outputs.append(x)
             bases[<int>FIRST_TENSOR + count + i] = x.data
         if not self.arenas:
             return None
         cdef cnp.ndarray arena = self.arenas.pop()
         bases[0], bases[<int>WORKSPACE] = NULL, NULL
-        bases[<int>PRIVATE], bases[<int>SCRATCHPAD] = arena.data + self.private_offset, arena.data
+        bases[<int>PRIVATE] = arena.data + self.private_offset
+        bases[<int>SCRATCHPAD] = bases[<int>STAGGERED] = arena.data
         cdef Job job = self.program.job(events, events)
         threads, job.bases = job.team_size, bases
         if threads == 1:
@@ -269,4 +278,4 @@ cdef class Shortcut:
             self.program.execute(&job, threads)
         finally:
             self.arenas.append(arena)
-        return outputs
+        return x

@@ -85,6 +85,14 @@ SIMD void v_put(real *p, ptrdiff_t i, ptrdiff_t n, vec v) {
     else v_store_some(p + i * LANES, (int)(n - i * LANES), v);
 }
 
+/* Hints to fetch a cache line, for reading or for writing. Any address is allowed. */
+SIMD void prefetch(const void *p) { __builtin_prefetch(p); }
+#if defined(__x86_64__)
+SIMD void prefetch_to_write(const void *p) { __asm__ volatile("prefetchw (%0)" : : "r"(p)); }
+#else
+SIMD void prefetch_to_write(const void *p) { __builtin_prefetch(p, 1); }
+#endif
+
 /* ---- Arithmetic ---- */
 
 #define LANEWISE(name, function) \
@@ -122,6 +130,19 @@ SIMD vec v_fma(vec a, vec b, vec c) { return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a,
 enum { FUSED = 0 };
 SIMD vec v_fma(vec a, vec b, vec c) { return a * b + c; }
 #endif
+
+/* A bit for each lane that is not zero, which NaN is not. */
+SIMD uint64_t v_nonzero(vec x) {
+#if defined(__AVX512F__)
+    return BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(x, v_zero(), _CMP_NEQ_UQ);
+#elif defined(X86)
+    return (uint64_t)X86(movemask)((vec)(x != v_zero()));
+#else
+    uint64_t bits = 0;
+    for (int i = 0; i < LANES; i++) bits |= (uint64_t)(x[i] != 0) << i;
+    return bits;
+#endif
+}
 
 SIMD vec v_abs(vec x) { return (vec)((vec_bits)x & ~(vec_bits)(-v_zero())); }
 SIMD vec v_clamp(vec x, real low, real high) { return v_min(v_splat(high), v_max(v_splat(low), x)); }

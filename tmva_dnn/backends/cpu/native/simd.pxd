@@ -15,6 +15,8 @@ cdef extern from "simd.h" nogil:
     Py_ssize_t v_count(Py_ssize_t n)
     vec v_get(const real* p, Py_ssize_t i, Py_ssize_t n)
     void v_put(real* p, Py_ssize_t i, Py_ssize_t n, vec v)
+    void prefetch(const void* p)
+    void prefetch_to_write(const void* p)
     vec v_zero()
     vec v_splat(real x)
 
@@ -25,6 +27,7 @@ cdef extern from "simd.h" nogil:
     vec v_max_or_nan(vec a, vec b)
     vec v_clamp(vec x, real low, real high)
     vec v_fma(vec a, vec b, vec c)
+    unsigned long long v_nonzero(vec x)
     vec v_abs(vec x)
     vec v_sqrt(vec x)
     real v_sum(vec x)

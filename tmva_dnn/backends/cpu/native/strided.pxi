@@ -171,21 +171,21 @@ cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
             v_put(at(now, r.y) + outer * n, i, n, result * v_splat(r.gain))
 
 
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void* address)
-
-
 cdef void run_gather(const void* arguments, Context* now) noexcept nogil:
     cdef const Gather* g = <const Gather*>arguments
     cdef Span mine = my_rows(now, Extent(0, 1))
     cdef const int64_t* order = <int64_t*>resolve(now, g.order)
     cdef const char* x = <char*>resolve(now, g.x)
+    cdef char* y = <char*>resolve(now, g.y)
     cdef size i, n = g.nbytes
     for i in range(mine.first, mine.first + mine.count):
         prefetch(x + order[i] * n)
         prefetch(x + order[i] * n + n - 1)
     for i in range(mine.first, mine.first + mine.count):
-        memcpy(<char*>resolve(now, g.y) + i * n, x + order[i] * n, n)
+        if n == sizeof(real):
+            memcpy(y + i * n, x + order[i] * n, sizeof(real))
+        else:
+            memcpy(y + i * n, x + order[i] * n, n)
 
 
 def strided(Strided arguments):

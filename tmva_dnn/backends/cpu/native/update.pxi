@@ -40,6 +40,7 @@ cdef struct Update:
 
 cdef enum:
     LINE = 16  # elements that threads never share, which keeps them off each other's cache lines
+    AHEAD = 32  # vectors that are fetched early, since other cores hold them
 
 
 cdef inline vec summed(const real* first, size stride, int copies, size i, size n) noexcept nogil:
@@ -75,7 +76,7 @@ cdef inline void descend(int rule, bint plain, const Update* u, const Context* n
     cdef real* first = at(now, u.m) + mine.first
     cdef real* second = at(now, u.v) + mine.first
     cdef size i, n = mine.count, stride = u.gradient.partial.stride
-    cdef int copies = u.gradient.copies
+    cdef int copy, copies = u.gradient.copies
     cdef double correction = sqrt(1 - pow(u.decay, now.count)) if rule == ADAM else 1
     cdef vec rate = v_splat(-now.rate * correction / (1 - pow(u.momentum, now.count)) if rule == ADAM else -now.rate)
     cdef vec epsilon = v_splat(u.epsilon * correction), momentum = v_splat(u.momentum)
@@ -83,7 +84,13 @@ cdef inline void descend(int rule, bint plain, const Update* u, const Context* n
     cdef vec l1 = v_splat(u.l1), l2 = v_splat(2 * u.l2), shrink = v_splat(1 - now.rate * u.weight_decay)
     cdef real limit = u.clip_value if u.clip_value else INFINITY
     cdef vec w, g, direction, m = v_zero(), v = v_zero()
-    for i in range(v_count(n)):
+    for i in range(-AHEAD, v_count(n)):
+        if (i + AHEAD) * LANES < n:
+            prefetch_to_write(weights + (i + AHEAD) * LANES)
+            for copy in range(copies):
+                prefetch(source + copy * stride + (i + AHEAD) * LANES)
+        if i < 0:
+            continue
         w, g = v_get(weights, i, n), summed(source, stride, copies, i, n)
         if not plain:
             g = v_fma(l1, sign(w), v_fma(l2, w, v_clamp(g * v_splat(gain), -limit, limit)))
