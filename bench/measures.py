@@ -1,6 +1,7 @@
 """Checking and timing one contender on one workload."""
 
 import functools
+import itertools
 import time
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from . import peers
 
 _CHECKED_EVENTS = 8
+_TURNS = 16
 _FIT_SECONDS = 0.25
 
 
@@ -47,4 +49,6 @@ def time_prediction(timed, kind, workload, contender, events, threads, **options
     tolerance = 0.03 if options.get("int8") else 1e-5
     expected = workload.expected(x[rows], workload.lengths(events)[rows] if workload.ragged else None)
     np.testing.assert_allclose(predict(x)[rows], expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max()))
-    timed(kind, workload, contender, functools.partial(predict, x))
+    # Single events take turns, or skipping the same zeros each time would keep the other weights in cache.
+    turns = itertools.cycle(np.split(workload.events(_TURNS), _TURNS) if events == 1 else [x])
+    timed(kind, workload, contender, lambda: predict(next(turns)))
