@@ -142,3 +142,8 @@ def test_a_report_on_more_events_than_fit_takes_a_random_part(tmp_path):
     data = td.Dataset(higgs_files(tmp_path, 4000, 2), MASSES, label="signal")
     with pytest.warns(UserWarning, match="one in 3 of 4,000 events"):
         assert td.Report(small_network(7), data, memory="1MB").metrics["test events"] == 1333
+
+
+def test_a_classifier_is_not_judged_by_targets():
+    with pytest.raises(td.DataError, match="class numbers from 0 to 2"):
+        td.Report(td.Network([td.Dense(3)], (1,), "multiclass"), (np.zeros((4, 1)), [0.5, 1, 2, 7]))

@@ -87,3 +87,15 @@ def test_only_regular_files_are_replaced(tmp_path):
         with pytest.raises(OSError, match=message):
             network().save(tmp_path / name)
     assert (tmp_path / "pipe").is_fifo() and os.listdir(tmp_path) == ["pipe"]
+
+
+def test_a_later_save_removes_what_a_killed_one_left_and_nothing_else(tmp_path):
+    left = {}
+    for key, name in (("recent", "net.npz"), ("old", "net.npz"), ("foreign", "other.npz")):
+        with pytest.raises(KeyboardInterrupt), replacing(tmp_path / name) as left[key]:
+            raise KeyboardInterrupt
+        left[key].touch()
+    for key in ("old", "foreign"):
+        os.utime(left[key], (0, 0))
+    network().save(tmp_path / "net.npz")
+    assert set(tmp_path.iterdir()) == {tmp_path / "net.npz", left["recent"], left["foreign"]}

@@ -215,3 +215,32 @@ def test_a_mistake_that_one_rank_meets_ends_all(run):
         err = process.communicate(timeout=120)[1]
     assert process.returncode != 0 and "must be finite" in err
     assert not Path("net.npz").exists()
+
+
+def test_a_learning_rate_keeps_the_rest_of_a_booking_string(run):
+    options = (
+        "--options Layout=TANH|4,LINEAR:TrainingStrategy=MaxEpochs=1,Optimizer=SGD,Regularization=L2,WeightDecay=1"
+    )
+    run(f"{TRAIN} {options},LearningRate=0.01")
+    expected = weights()
+    run(f"{TRAIN} {options} --learning-rate 0.01")
+    np.testing.assert_array_equal(weights(), expected)
+
+
+def test_a_saved_model_trains_on_with_the_usual_defaults(run):
+    run(f"{TRAIN} --epochs 1")
+    assert td.load("net.npz").strategy == td.Network([td.Dense(1)], (1,)).strategy
+
+
+def test_targets_add_up_and_take_no_balance(run):
+    line = "train --data part000.root --variables m_jj --targets m_bb --targets m_lv --epochs 1 --no-report -o net.npz"
+    assert "--balance is for classes" in run(f"{line} --balance None", check=False).err
+    run(line)
+    assert [target.name for target in td.load("net.npz").labels.targets] == ["m_bb", "m_lv"]
+
+
+def test_a_diverged_run_does_not_block_the_next(run):
+    line = f"{TRAIN} --epochs 1 --layout RELU|8,RELU|8,LINEAR"
+    assert "diverged" in run(f"{line} --learning-rate 1e30", check=False).err
+    assert np.isfinite(weights("net.diverged.npz")).all()
+    run(line)

@@ -203,3 +203,54 @@ def test_nan_in_training_names_the_file_the_variable_and_the_entry(tmp_path):
 def test_mistakes_are_named(two_files, tmp_path, source, options, message):
     with pytest.raises((td.Error, FileNotFoundError), match=message):
         td.Dataset(tmp_path / source, ["k"], **options).read()
+
+
+@pytest.mark.parametrize("names", [(0, 1), ("0", "1"), (False, True), (-1, 1), (0, 5), (0, 1, 2)])
+def test_numbered_classes_keep_their_numbers_in_any_order(names):
+    sources = {name: {"y": np.array([y])} for y, name in enumerate(names)}
+    for given in (sources, dict(reversed(sources.items()))):
+        events = td.Dataset(given).read()
+        np.testing.assert_array_equal(events.y, events.x[:, 0])
+
+
+def test_classes_and_targets_that_fit_neither_by_name_nor_by_place_are_refused():
+    table = {"a": np.arange(8.0), "t": np.arange(8.0), "u": np.ones(8)}
+    for task, known, other in (
+        ("multiclass", td.Dataset(dict.fromkeys(("e", "mu", "tau"), table), ["a"]), ("tau", "muon", "e")),
+        ("regression", td.Dataset(table, ["a"], targets=["t", "u", "a"]), ("u", "2*t", "a")),
+    ):
+        net = td.Network([td.Dense(3)], (1,), task)
+        net.fit(known, epochs=1, progress=False)
+        data = td.Dataset(table, targets=other) if task == "regression" else td.Dataset(dict.fromkeys(other, table))
+        for use in (net.fit, lambda data, net=net: td.Report(net, data)):
+            with pytest.raises(td.DataError, match="name them alike"):
+                use(data)
+
+
+def test_a_file_that_is_given_twice_is_pointed_out(two_files, tmp_path, recwarn):
+    td.Dataset({"a": td.Source(two_files["Signal"], weight="k"), "b": td.Source(two_files["Signal"], cut="k>9")})
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"run0.root:sig is among the sources 2 times"):
+        td.Dataset([two_files["Signal"], tmp_path / "run0.root"], tree="sig")
+
+
+def test_what_is_no_table_is_refused(two_files, tmp_path):
+    with uproot.open(tmp_path / "run0.root") as file:
+        for source in (file["sig"], td.Source({"run0.root": "sig"})):
+            with pytest.raises(td.OptionError, match="paths or from tables"):
+                td.Dataset(source)
+    with pytest.raises(td.DataError, match="of Events, pass x, y"):
+        td.Network([td.Dense(1)], (1,)).fit(td.Dataset(two_files, ["k"]).read())
+
+
+@pytest.mark.parametrize("options", [{"sort_by": 3}, {"cut": True}, {"descending": False}, {"descending": "no"}])
+def test_a_collection_refuses_options_that_would_do_nothing(options):
+    with pytest.raises(td.OptionError, match=next(iter(options))):
+        td.Collection(["pt"], 3, **options)
+
+
+def test_other_branches_can_stand_in_for_those_of_a_sequence():
+    net = td.Network([td.GRU(2), td.Dense(1)], (2, 1))
+    net.fit(td.Dataset(JETS, td.Collection(["pt"], 2, sort_by="eta")), [0, 1, 1], epochs=1, progress=False)
+    renamed = td.Dataset({"p": JETS["pt"], "eta": JETS["eta"]}, ["pt := p"])
+    np.testing.assert_array_equal(net.predict(renamed), net.predict(JETS))

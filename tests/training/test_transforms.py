@@ -162,3 +162,13 @@ def test_summaries_of_parts_add_up_to_the_whole(kind):
 def test_mistakes_are_named(call, words):
     with pytest.raises(td.Error, match=words):
         call()
+
+
+def test_moments_keep_their_digits_beside_a_far_event_of_little_weight():
+    x, weights = np.random.default_rng(0).normal(1e6, 1, (40_000, 2)), np.linspace(1, 2, 40_000)
+    x[0], weights[0] = 1e15, 1e-20
+    pca, covariance = td.PCA().fit(x, weights), np.cov(x.T, aweights=weights, bias=True)
+    np.testing.assert_allclose(pca.offset, np.average(x, 0, weights), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(
+        pca.factor.T @ covariance @ pca.factor, np.diag(np.linalg.eigvalsh(covariance)[::-1]), atol=1e-8
+    )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 SOURCES = "A SOURCE is a ROOT, Parquet or CSV file or a glob; a ROOT file may name its tree, as in events.root:tree."
+EXPRESSIONS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "EXPR"}
 
 
 def add_command(commands: Any, name: str, run: Any, summary: str, epilog: str | None = None) -> Any:
@@ -14,7 +15,7 @@ def add_command(commands: Any, name: str, run: Any, summary: str, epilog: str | 
 
 def add_reading(group: Any, variables: str) -> None:
     group.add_argument("--tree", help="the tree in ROOT files that name none (default: the only one)")
-    group.add_argument("--variables", nargs="+", action="extend", metavar="EXPR", help=variables)
+    group.add_argument("--variables", **EXPRESSIONS, help=variables)
     group.add_argument("--decimal", metavar="MARK", help="'.' or ',', for a CSV file that leaves it in doubt")
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ..errors import OptionError
-from .common import add_command, expressions
+from .common import EXPRESSIONS, add_command, expressions
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "convert", _convert, "write a model in another format, or as C++", examples)
     parser.add_argument("model", help="a .npz, TMVA .xml or .onnx file")
     parser.add_argument("output", help="its ending picks the format: .npz, .xml, .onnx or .hpp")
-    parser.add_argument("--variables", nargs="+", metavar="EXPR", help="for .xml: the inputs, if the model names none")
+    parser.add_argument("--variables", **EXPRESSIONS, help="for .xml: the inputs, if the model names none")
     parser = add_command(commands, "inspect", _inspect, "describe a model, or list the trees and branches of a file")
     parser.add_argument("file", help="a .npz, .xml or .onnx model, or a ROOT, Parquet or CSV file")
     parser.add_argument("--plan", type=int, metavar="EVENTS", help="also show how a model runs on so many events")

@@ -1,11 +1,11 @@
 """A training job: the settings of `train`, from its options and its TOML file, made into a dataset and a network."""
 
-import dataclasses
 import glob
 import inspect
 import os
 import tomllib
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,9 @@ from ..data.source import Source
 from ..data.variables import Collection as Jagged
 from ..errors import FormatError, OptionError, nearest
 from ..network import Network
-from ..training.optimizers import Adam
+from ..training.strategy import Strategy
 
 _LAYOUT = "DENSE|64|TANH,DENSE|64|TANH,DENSE|64|TANH,DENSE|0|LINEAR"
-_PLAIN_FIT = {"epochs": 30, "batch_size": 128, "optimizer": Adam(1e-3), "validation": 0.2, "patience": 10}
 _PATHS = ("output", "report", "checkpoint")
 _TEXTS = ("tree", "layout", "transform", "options", *_PATHS, "architecture")
 
@@ -58,6 +57,8 @@ def dataset(job: Job) -> Dataset:
     classes |= job.get("classes", {})
     if bool(classes) == ("data" in job) or ("data" in job) != ("label" in job or "targets" in job):
         raise OptionError("give --signal and --background, several --class, or --data with --label or --targets")
+    if "targets" in job and "balance" in job:
+        raise OptionError("--balance is for classes, and --targets has none")
     if "variables" not in job:
         raise OptionError("--variables is missing; `tmva-dnn inspect FILE` lists the branches")
     names = ("tree", "cut", "weight", "label", "targets", "balance", "decimal")
@@ -90,17 +91,23 @@ def network(job: Job, events: Dataset) -> Network:
         seed=job.get("seed", None if "options" in job else 0),
         threads=job.get("threads"),
     )
-    made.labels = dataclasses.replace(made.labels, classes=())  # so that fit learns them, and misses an empty one
+    made.labels = replace(made.labels, classes=())  # so that fit learns them, and misses an empty one
+    made.strategy = made.strategy if "options" in job else Strategy()
+    if "learning_rate" in job:
+        made.strategy = _at_rate(made.strategy, job["learning_rate"])
     return made
+
+
+def _at_rate(strategy: Strategy, rate: float) -> Strategy:
+    """Each phase keeps its kind of optimiser, with its momentum and penalties."""
+    phases = (replace(phase, optimizer=replace(phase.optimizer, learning_rate=rate)) for phase in strategy.phases)
+    return replace(strategy, phases=tuple(phases))
 
 
 def fit_settings(job: Job) -> dict[str, Any]:
     """What the user gave goes before a booking string's TrainingStrategy."""
     names = ("epochs", "batch_size", "validation", "patience", "memory", "checkpoint_seconds")
-    settings = {name: job[name] for name in names if name in job}
-    if "learning_rate" in job:
-        settings["optimizer"] = Adam(job["learning_rate"])
-    return ({} if "options" in job else _PLAIN_FIT) | settings | {"progress": not job.get("quiet")}
+    return {name: job[name] for name in names if name in job} | {"progress": not job.get("quiet")}
 
 
 def _source(where: str, given: Any, folder: str) -> Any:

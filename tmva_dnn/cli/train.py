@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import OptionError, require
+from ..errors import DivergenceError, OptionError, require
 from . import ranks
-from .common import SOURCES, add_command, add_reading, add_running, expressions
+from .common import EXPRESSIONS, SOURCES, add_command, add_reading, add_running, expressions
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -34,7 +34,7 @@ def add_commands(commands: Any) -> None:
     group.add_argument("--class", dest="classes", action="append", metavar="NAME=SOURCE", help="once for each class")
     group.add_argument("--data", **sources, help="events with --label or --targets")
     group.add_argument("--label", metavar="EXPR", help="each event's class: a number from 0, or a word")
-    group.add_argument("--targets", nargs="+", metavar="EXPR", help="what a regression predicts")
+    group.add_argument("--targets", **EXPRESSIONS, help="what a regression predicts")
     add_reading(group, "the inputs, such as pt 'log(m)' 'sum := a+b'")
     group.add_argument("--cut", metavar="EXPR", help="use only the events that pass")
     group.add_argument("--weight", metavar="EXPR", help="the weight of every event")
@@ -52,9 +52,7 @@ def add_commands(commands: Any) -> None:
     group.add_argument("--options", metavar="STRING", help="a whole MethodDL booking string, in place of the defaults")
     group.add_argument("--epochs", type=int, metavar="N", help="at most so many (default: 30)")
     group.add_argument("--batch-size", type=int, metavar="N", help="default: 128")
-    group.add_argument(
-        "--learning-rate", type=float, metavar="RATE", help="train with Adam at this rate (default: 1e-3)"
-    )
+    group.add_argument("--learning-rate", type=float, metavar="RATE", help="default: 1e-3, for Adam")
     group.add_argument("--validation", type=share, metavar="SHARE", help="of the training events (default: 0.2)")
     group.add_argument("--patience", type=int, metavar="N", help="stop after so many epochs without gain (default: 10)")
     group.add_argument("--seed", type=int, metavar="N", help="for the split, first weights and shuffling (default: 0)")
@@ -137,6 +135,11 @@ def fit_and_report(
     except (KeyboardInterrupt, SystemExit):
         if checkpoint and checkpoint.exists():
             print(f"the model so far is in {checkpoint}; the same command goes on from there", file=sys.stderr)
+        raise
+    except DivergenceError:
+        if checkpoint == _own_checkpoint(output):  # it would stand in the way of the next attempt
+            kept = _own_checkpoint(output).replace(output.with_suffix(".diverged.npz"))
+            print(f"the last checkpoint is in {kept}")
         raise
     network.save(output)
     if checkpoint == _own_checkpoint(output):

@@ -12,13 +12,15 @@ from ..records import Array
 from .scan import Rows, scan
 from .source import Origin
 
-_SIGNAL = ("signal", "sig", "s")
-_BACKGROUND = ("background", "bkg", "bg", "b")
+_SIGNAL = ("signal", "sig", "s", "true")
+_BACKGROUND = ("background", "bkg", "bg", "b", "false", "0", "-1")
 _MOST_CLASSES = 10_000
 
 
 def ordered(names: Sequence[Any], *, first_is_signal: bool) -> tuple[Any, ...]:
-    """Of two classes, one that is called signal or background takes that role."""
+    """Classes called 0, 1, ... get those numbers. Of two, one that is called signal or background takes that role."""
+    if set(map(str, names)) == set(map(str, range(len(names)))):
+        return tuple(sorted(names, key=int))
     if len(names) != 2:
         return tuple(names)
     first, second = ((name in _SIGNAL) - (name in _BACKGROUND) for name in map(str.lower, map(str, names)))

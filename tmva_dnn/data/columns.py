@@ -43,22 +43,35 @@ Column = Array | Jagged
 
 
 def as_column(name: str, given: Any) -> Column:
-    """Convert a NumPy, pandas, Arrow or awkward column. A missing number becomes NaN."""
+    """Convert a NumPy, pandas, Arrow or awkward column. A missing number becomes NaN, and a missing list empty."""
     library = type(given).__module__.partition(".")[0]
     if library == "awkward":
         return _from_awkward(name, given)
     if library == "pyarrow":
-        return _from_awkward(name, require("awkward", "tables").from_arrow(given))
+        return _from_awkward(name, from_arrow(given))
     if isinstance(given, np.ma.MaskedArray):
-        return np.ma.filled(given.astype(np.float64), np.nan)
+        given = given.filled("") if given.dtype.kind in "SU" else np.ma.filled(given.astype(np.float64), np.nan)
     values = np.asarray(given)
+    if values.dtype.kind == "S":
+        return np.char.decode(values, errors="replace")
     if values.dtype.kind != "O":
         return values
-    if len(values) and isinstance(values[0], np.ndarray | list):
-        return Jagged(np.array([len(row) for row in values]), np.concatenate(list(values)))
-    if library == "pandas":
-        values = given.to_numpy(object, na_value=np.nan)
-    return values.astype(str if any(isinstance(value, str) for value in values) else np.float64)
+    try:
+        if lists := [row for row in values if isinstance(row, np.ndarray | list)]:
+            return Jagged(np.array([0 if row is None else len(row) for row in values]), np.concatenate(lists))
+        if library == "pandas":
+            values = given.to_numpy(object, na_value=np.nan)
+        return values.astype(str if any(isinstance(value, str | bytes) for value in values) else np.float64)
+    except (TypeError, ValueError):
+        raise DataError(f"the column {name!r} must hold only numbers, only words or only lists") from None
+
+
+def from_arrow(column: Any) -> Any:
+    """An Arrow column as an awkward array. awkward knows neither decimals nor the categories of pandas."""
+    types = require("pyarrow", "tables").types
+    if types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    return require("awkward", "tables").from_arrow(column.cast("float64") if types.is_decimal(column.type) else column)
 
 
 def _from_awkward(name: str, given: Any) -> Column:

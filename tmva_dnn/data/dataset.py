@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import numbers
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -20,9 +21,12 @@ from . import splitting
 from .events import BALANCES, Events
 from .formula import Formula
 from .scan import Rows, count, scan
-from .source import Origin, Source, expression, origins
+from .source import Origin, Source, expression, origins, warn_of_repeats
 from .table import listed
 from .variables import Input, parse_inputs, parse_variables
+
+_ROW_NUMBERS = re.compile(r"__index_level_\d+__|Unnamed: \d+")
+"""What becomes of a frame's index in Parquet, and after a CSV file. As an input it would give away sorted classes."""
 
 
 class Dataset:
@@ -45,7 +49,7 @@ class Dataset:
         balance: str | None = "EqualNumEvents",
         decimal: str | None = None,
     ) -> None:
-        by_class = isinstance(sources, Mapping) and column_names(sources) is None
+        by_class = isinstance(sources, dict) and column_names(sources) is None
         if by_class + (label is not None) + (targets is not None) > 1:
             raise OptionError("give only one of: sources by class, label, targets")
         if classes is not None and (label is None or isinstance(classes, str) or len(set(classes)) != len(classes)):
@@ -62,6 +66,7 @@ class Dataset:
             for files, number in groups
             for origin in origins(Source(files, tree, cut=cut, weight=weight, decimal=decimal), Origin(number=number))
         ]
+        warn_of_repeats(self._origins)
         self._inputs = None if variables is None else parse_inputs(variables)
         self._label = expression("label", label)
         self._targets = () if targets is None else parse_variables("targets", targets)
@@ -198,7 +203,7 @@ class Dataset:
         return list({origin.number: origin.total for origin in self._origins}.values())
 
     def _all_columns(self) -> dict[str, Input]:
-        """The first table's columns, but for those that the label, targets and weights are made of."""
+        """The first table's columns, but for an index and those that the label, targets and weights are made of."""
         first = self._origins[0]
         texts = {*self._truth(), *(text for origin in self._origins for text in origin.weights)}
         used = set()
@@ -206,10 +211,10 @@ class Dataset:
             for text in texts:
                 with contextlib.suppress(DataError):
                     used.update(Formula(text, table).names)
-            variables = tuple(Variable(name, name) for name in table.columns if name not in used)
-        if not variables:
+            names = [name for name in table.columns if name not in used and not _ROW_NUMBERS.fullmatch(name)]
+        if not names:
             raise DataError(f"{table.name} has no columns left for inputs")
-        return {"x": Input(variables)}
+        return {"x": Input(tuple(Variable(name, name) for name in names))}
 
     def _events(
         self, origin: Origin, rows: Rows, inputs: Mapping[str, Input], classes: tuple[str, ...] | None

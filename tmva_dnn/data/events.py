@@ -1,4 +1,4 @@
-"""Events in memory, as `fit` and `predict` take them."""
+"""Events in memory."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -29,6 +29,9 @@ class Events:
 
     def __getitem__(self, rows: slice | Array) -> "Events":
         return _combined([self], lambda arrays: arrays[0][rows])
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise TypeError("of Events, pass x, y, weights and lengths one by one")
 
     @staticmethod
     def joined(parts: Sequence["Events"]) -> "Events":

@@ -52,9 +52,10 @@ class TrainingEvents:
         counts, sums = self._tally if dataset._whole_tally is None else dataset._whole_tally
         if not self._labels.classes:
             for number in np.flatnonzero(counts == 0):
-                raise DataError(f"there are no events of the class {own[number]!r}")
+                hint = "; a label counts from 0 without gaps, as in 'id == 5 ? 2 : id == 4'" * own[number].isdigit()
+                raise DataError(f"there are no events of the class {own[number]!r}{hint}")
         factors = np.ones(max(len(own), len(self._labels.classes)))
-        factors[_class_places(own, self._labels.classes)] = class_factors(dataset.balance, own, counts, sums)
+        factors[_places("classes", own, self._labels.classes)] = class_factors(dataset.balance, own, counts, sums)
         return factors
 
     def read(self, dtype: str) -> Events:
@@ -107,22 +108,29 @@ def _reordered(own: Input, wanted: Input) -> Input:
             "leave them out to use the model's own"
         )
     pairs = zip(wanted.variables, filter(None, found), strict=True)
-    return Input(tuple(dataclasses.replace(v, expression=match.expression) for v, match in pairs), own.steps)
+    variables = tuple(dataclasses.replace(v, expression=match.expression) for v, match in pairs)
+    return Input(variables, own.steps or wanted.steps)
 
 
-def _class_places(own: tuple[str, ...], known: tuple[str, ...]) -> Array:
-    return np.array([known.index(name) for name in own]) if set(own) <= set(known) else np.arange(len(own))
+def _places(what: str, own: tuple[str, ...], known: tuple[str, ...]) -> Array:
+    """The model's number for each of these names. If it lacks one, they stay in their order, which must then fit."""
+    if set(own) <= set(known):
+        return np.array([known.index(name) for name in own], np.int64)
+    if any(name in known and known[place : place + 1] != (name,) for place, name in enumerate(own)):
+        raise DataError(f"the dataset has the {what} {listed(own)}, and the model {listed(known)}; name them alike")
+    return np.arange(len(own))
 
 
 def _renumbered(events: Events, labels: Labels) -> Events:
     """Number the classes, and order the targets, as the model does, if it knows the same names."""
     own, known = events.labels.classes, labels.classes
+    places = _places("classes", own, known)
     if own and own != known and set(own) <= set(known):
-        y = _class_places(own, known)[events.y]
-        return dataclasses.replace(events, y=y, labels=dataclasses.replace(events.labels, classes=known))
+        return dataclasses.replace(events, y=places[events.y], labels=dataclasses.replace(events.labels, classes=known))
     own, known = (tuple(target.name for target in given.targets) for given in (events.labels, labels))
+    places = _places("targets", own, known) if len(set(known)) == len(known) else np.arange(len(own))
     if own != known and sorted(own) == sorted(set(known)):
-        y = events.y[:, [own.index(name) for name in known]]
+        y = events.y[:, np.argsort(places)]
         return dataclasses.replace(events, y=y, labels=dataclasses.replace(events.labels, targets=labels.targets))
     return events
 

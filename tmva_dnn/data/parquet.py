@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import require
-from .columns import Column, as_column
+from .columns import Column, as_column, from_arrow
 from .table import Table, readable
 
 
@@ -24,9 +24,8 @@ class _Parquet(Table):
 
     def __init__(self, name: str, file: Any) -> None:
         self.name, self._file, self.entries = name, file, file.metadata.num_rows
-        self._awkward = require("awkward", "tables")
-        form = self._awkward.from_arrow_schema(file.schema_arrow)
-        self.columns = dict.fromkeys(form.columns())
+        self._paths = {".".join(path): path for field in file.schema_arrow for path in _leaves(field.type, field.name)}
+        self.columns = self._paths.keys()
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
         self._groups = {range(start, stop): group for group, (start, stop) in enumerate(edges) if stop > start}
@@ -35,7 +34,19 @@ class _Parquet(Table):
         return iter(self._groups)
 
     def read(self, name: str, entries: range) -> Column:
-        top, *members = [name] if name in self._file.schema_arrow.names else name.split(".")
+        top, *members = self._paths[name]
         with readable(self.name, "Parquet"):
-            array = self._awkward.from_arrow(self._file.read_row_group(self._groups[entries], [top]))[top]
+            array = from_arrow(self._file.read_row_group(self._groups[entries], [top])[top])
             return as_column(name, array[tuple(members)] if members else array)
+
+
+def _leaves(kind: Any, *path: str) -> Iterator[tuple[str, ...]]:
+    """The names that lead to each member of a field's records, through any lists."""
+    kind = getattr(kind, "storage_type", kind)
+    if require("pyarrow", "tables").types.is_struct(kind):
+        for member in kind:
+            yield from _leaves(member.type, *path, member.name)
+    elif hasattr(kind, "value_field"):
+        yield from _leaves(kind.value_type, *path)
+    else:
+        yield path

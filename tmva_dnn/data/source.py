@@ -5,7 +5,9 @@ import glob
 import numbers
 import os
 import re
-from collections.abc import Mapping
+import warnings
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -101,6 +103,15 @@ def origins(given: Any, outer: Origin) -> list[Origin]:
     return [replace(outer, content=content, tree=tree or outer.tree) for content, tree in _expanded(given)]
 
 
+def warn_of_repeats(all_origins: Iterable[Origin]) -> None:
+    """Overlapping globs would put an event on both sides of a split. Other cuts or weights make other events."""
+    counts = Counter((os.path.realpath(o.path), o.tree, o.cuts, o.weights) for o in all_origins if o.path)
+    for (path, tree, *_), count in counts.most_common(1):
+        if count > 1:
+            name = f"{path}:{tree}" if tree else path
+            warnings.warn(f"{name} is among the sources {count} times, and so are its events", stacklevel=3)
+
+
 def expression(what: str, given: object) -> tuple[str, ...]:
     """The expression as text in a tuple, which is empty if there is none."""
     if isinstance(given, numbers.Real) and not isinstance(given, bool):
@@ -112,14 +123,16 @@ def expression(what: str, given: object) -> tuple[str, ...]:
 
 def _expanded(item: Any) -> list[tuple[Any, str | None]]:
     if not isinstance(item, str | os.PathLike):
-        if not isinstance(item, Mapping) and column_names(item) is None:
+        of_lists = isinstance(item, dict) and not any(isinstance(column, str) for column in item.values())
+        if not of_lists and column_names(item) is None:
             raise OptionError(f"events must come from paths or from tables with named columns, not {item!r:.60}")
         return [(item, None)]
     path, tree = os.path.expanduser(item), None
     if not os.path.exists(path) and (named := _WITH_TREE.fullmatch(path)):
         path, tree = named.groups()
     if os.path.isdir(path):
-        raise DataError(f"{path} is a folder; name the files in it, as in {os.path.join(path, '*.root')}")
+        pattern = os.path.join(path, "**/*.parquet" if path.rstrip(os.sep).endswith(PARQUET) else "*.root")
+        raise DataError(f"{path} is a folder; name the files in it, as in {pattern}")
     paths = [path] if "://" in path or os.path.exists(path) else sorted(glob.glob(path, recursive=True))
     if not paths:
         beside = glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*"))

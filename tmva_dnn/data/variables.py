@@ -33,6 +33,11 @@ class Collection:
 
     def __post_init__(self) -> None:
         whole("length", self.length)
+        for name, value in (("sort_by", self.sort_by), ("cut", self.cut)):
+            if not isinstance(value, str | None):
+                raise OptionError(f"{name} must be an expression in a string, not {value!r}")
+        if self.descending not in (True, False) or not (self.descending or self.sort_by):
+            raise OptionError(f"descending must be True or False and goes with sort_by, not {self.descending!r}")
 
 
 @dataclass(frozen=True)

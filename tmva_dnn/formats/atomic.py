@@ -3,9 +3,13 @@
 import contextlib
 import os
 import shutil
+import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+_ABANDONED_SECONDS = 600
 
 
 @contextlib.contextmanager
@@ -16,7 +20,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """
     final = Path(os.path.realpath(path))
     check_writable(f"cannot write {os.fspath(path)}", final)
-    temporary = final.with_name(f".{uuid.uuid4().hex}.partial{final.suffix}")
+    prefix = f".{zlib.crc32(os.fsencode(final.name)):08x}-"
+    _remove_abandoned(final.parent, f"{prefix}*.partial*")
+    temporary = final.with_name(f"{prefix}{uuid.uuid4().hex}.partial{final.suffix}")
     try:
         if final.exists():
             temporary.touch(0o600)
@@ -28,6 +34,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path, pattern: str) -> None:
+    """What killed writers left is told by its age, as locks are unreliable on the shared file systems of clusters."""
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
 
 
 def check_writable(problem: str, final: Path) -> None:

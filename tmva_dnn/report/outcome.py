@@ -53,6 +53,8 @@ class Outcome:
             raise OptionError("a report needs a binary classifier to have one output")
         if task != "regression":
             y = y.argmax(axis=1) if y.shape[1] > 1 else y[:, 0]
+            if not np.isin(y, range(classes := max(scores.shape[1], 2))).all():
+                raise DataError(f"y must hold class numbers from 0 to {classes - 1}, as the model is a classifier")
         return Outcome(task, x, lengths, y, weights, scores)
 
     def rescored(self, model: Model, x: dict[str, Array]) -> "Outcome":

@@ -1,6 +1,5 @@
 """What a transform needs to know of its columns. The summaries of two sets of events add up to that of both."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..records import Array
 
-_BLOCK_ELEMENTS = 1 << 18
+_BLOCK_ELEMENTS = 1 << 15
 _MOST_POINTS = 1 << 16
 _LEVELS = 1 << 12
 
@@ -36,13 +35,24 @@ class Moments:
 
     @staticmethod
     def of(rows: Array, weights: Array, *, mixed: bool) -> "Moments":
-        """The mean is summed around the first row, so that a constant column's is exact."""
-        mean = rows[0] + sum(shares @ block for block, shares in _deviations(rows, weights, rows[0]))
-        spread: Any = sum(
-            (block.T * shares) @ block if mixed else shares @ np.square(block)
-            for block, shares in _deviations(rows, weights, mean)
-        )
-        return Moments(float(weights.sum()), mean, spread)
+        """One pass of sums around the heaviest row, which lies within sqrt(rows) standard deviations of the mean.
+
+        So few digits cancel, and a constant column's moments are exact.
+        """
+        heaviest, width = weights.argmax(), rows.shape[1]
+        centre, relative = rows[heaviest].astype(np.float64), weights / weights[heaviest]
+        first, second = np.zeros(width), np.zeros((width,) * (1 + mixed))
+        step = max(_BLOCK_ELEMENTS // width, 256)
+        centres = np.tile(centre, (min(step, len(rows)), 1))  # NumPy broadcasts short rows slowly
+        for start in range(0, len(rows), step):
+            block, own = rows[start : start + step].astype(np.float64), relative[start : start + step]
+            block -= centres[: len(block)]
+            first += own @ block
+            if mixed and own.min() < 1:
+                block *= np.sqrt(own)[:, None]
+            second += block.T @ block if mixed else own @ np.square(block, out=block)
+        shift, second = first / relative.sum(), second / relative.sum()
+        return Moments(float(weights.sum()), centre + shift, second - (np.outer(shift, shift) if mixed else shift**2))
 
     def __add__(self, other: "Moments") -> "Moments":
         weight, step = self.weight + other.weight, other.mean - self.mean
@@ -95,10 +105,3 @@ def _thinned(points: Array, weights: Array) -> tuple[Array, Array]:
     kept = landmarks(shares_below(weights), _LEVELS)
     edges = np.union1d(kept, kept + 1)
     return points[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(weights, edges[:-1])
-
-
-def _deviations(rows: Array, weights: Array, centre: Array) -> Iterator[tuple[Array, Array]]:
-    """Blocks of rows less `centre` in float64, each with its rows' shares of the total weight."""
-    block, total = max(_BLOCK_ELEMENTS // rows.shape[1], 64), weights.sum()
-    for first in range(0, len(rows), block):
-        yield np.subtract(rows[first : first + block], centre, dtype=np.float64), weights[first : first + block] / total
