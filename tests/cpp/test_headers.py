@@ -178,7 +178,7 @@ def test_a_failed_write_leaves_both_files_as_they_were(tmp_path, monkeypatch):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_session_grows_past_its_room_unless_that_was_reserved(tmp_path):
+def test_a_call_past_the_room_is_refused_unless_that_was_reserved(tmp_path):
     graph = Graph()
     x = graph.add("square", ops.Activation("square"), graph.input("x", (EVENTS, Size.named("steps"), 16)))
     graph.outputs = [graph.add("y", ops.Reduce("sum", (1, 2)), x)]
@@ -186,17 +186,21 @@ def test_a_session_grows_past_its_room_unless_that_was_reserved(tmp_path):
     main = f"""
         #include "net.hpp"
         #include "{DRIVER}"
-        float x[2 * 9000 * 16], y[2];
+        float x[1100000 * 16], y[1];
         void report(net::Session& session, std::size_t steps) {{
             driver::allocations = 0;
-            session.infer(x, 2, steps, y);
-            std::printf("%g %ld,", y[1] / 16, driver::allocations);
+            try {{
+                session.infer(x, 1, steps, y);
+                std::printf("%g %ld,", y[0], driver::allocations);
+            }} catch (const std::length_error&) {{
+                std::printf("refused,");
+            }}
         }}
         int main() {{
-            std::fill(std::begin(x), std::end(x), -1.0f);
+            x[0] = -2, x[1099999 * 16] = 3;
             net::Session plain, roomy;
-            roomy.reserve(9000);
-            report(plain, 0), report(plain, 4096), report(plain, 9000), report(plain, 9000), report(roomy, 9000);
+            roomy.reserve(1100000);
+            report(plain, 0), report(plain, 1100000), report(plain, 9000), report(roomy, 1100000);
         }}"""
     program = compiled(tmp_path, "clang++", main=main)
-    assert output_of(program) == b"0 0,4096 0,9000 1,9000 0,9000 0,"
+    assert output_of(program) == b"0 0,refused,4 0,13 0,"

@@ -12,7 +12,7 @@ from .text import block, call, indented, string
 _MOST_EVENTS = 48  # In one pass. More would not make the products faster.
 _CACHE_BYTES = 1 << 19
 _RESERVED_BYTES = 1 << 26  # For open sizes. Pages that no call touches cost nothing.
-_RESERVED_SIZE = 1 << 12
+_RESERVED_SIZE = 1 << 20
 
 
 def function(head: str, parameters: Sequence[str], body: Sequence[str], tail: str = "") -> list[str]:
@@ -103,7 +103,7 @@ class Session:
             if others:
                 lines = [
                     f"const double each = {call('run_bytes', 1, *self._checked(others))};",
-                    "scratch.reserve(each);",
+                    "scratch.expect(each);",
                     f"const auto most = static_cast<std::size_t>(scratch.fitting(each, {most}));",
                 ]
             sizes = ["checked(std::min(most, events - first))", *self._checked(others)]
@@ -136,7 +136,7 @@ class Session:
                 lines.append(f"require(checked({self.size(size)}) == {found}, {message});")
         return [
             *lines,
-            f"scratch.reserve({call('run_bytes', *sizes)});",
+            f"scratch.expect({call('run_bytes', *sizes)});",
             call("run", *self._arguments(sizes, first)) + ";",
         ]
 
@@ -147,7 +147,7 @@ class Session:
             name, found = f"find_{self.size(size)}", f"found_{self.size(size)}"
             lines += [
                 f"std::int64_t {found} = 0;",
-                f"scratch.reserve({call(f'{name}_bytes', *sizes)});",
+                f"scratch.expect({call(f'{name}_bytes', *sizes)});",
                 call(name, *self._arguments(sizes, outputs=False), f"&{found}") + ";",
             ]
             sizes.append(f"checked(static_cast<std::size_t>({found}))")
@@ -166,9 +166,13 @@ class Session:
             )
         if open_sizes := [size for size in self.sizes if size != EVENTS or not interface.eventwise]:
             arguments = [*["1"] * interface.eventwise, *self._checked(open_sizes)]
-            yield "// Makes room for calls of up to these sizes. A call that finds too little room allocates it."
+            yield "// Makes room for calls of up to these sizes. A call that finds too little throws std::length_error."
             parameters = [f"std::size_t {self.size(size)}" for size in open_sizes]
-            yield from function("void reserve", parameters, [f"scratch.reserve({call('run_bytes', *arguments)});"])
+            needs = [
+                call(f"find_{self.size(size)}_bytes", *arguments[: self.sizes.index(size)]) for size in self.measures
+            ]
+            body = [f"scratch.reserve({need});" for need in (*needs, call("run_bytes", *arguments))]
+            yield from function("void reserve", parameters, body)
 
     def _measuring(self) -> Iterator[str]:
         sizes = list(self.interface.given)

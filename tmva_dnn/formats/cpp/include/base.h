@@ -58,6 +58,10 @@ public:
         bytes_ = bytes;
     }
 
+    void expect(double bytes) const {
+        if (bytes > bytes_) fail<std::length_error>("these sizes need more scratch memory: call reserve with them first");
+    }
+
     // How many events of so many bytes fit, but at most `most`.
     size fitting(double bytes, size most) const {
         return bytes * static_cast<double>(most) <= bytes_ ? most : static_cast<size>(bytes_ / bytes);
