@@ -329,3 +329,21 @@ def test_misuse_is_refused():
     ):
         with pytest.raises(td.Error, match=message):
             call()
+
+
+def test_a_repeated_call_is_checked_and_converted_like_the_first():
+    dense, random = p.Dense((4, 3), 3, bias=False).on(training=True), np.random.default_rng(0)
+    x, weight = random.standard_normal((2, 3, 3), np.float32)
+    for given in (x, 2 * x, x.T, x.astype(np.float64), x.astype(np.float64), x[:2], x[1:]):
+        result = dense.forward(given, weight)
+        np.testing.assert_allclose(result["y"], given @ weight, atol=1e-5)
+        np.testing.assert_allclose(dense.backward(result, result["y"])["weight"], given.T @ result["y"], atol=1e-4)
+    with pytest.raises(td.ShapeError, match="weight must have the shape"):
+        dense.forward(weight=x[1:], x=weight)
+
+
+def test_the_gradient_of_a_single_channel_has_the_shape_of_the_image(architecture):
+    pool, x = p.Pool((3, 1, 4, 4), "average", 2).on(architecture, training=True), np.ones((3, 1, 4, 4), np.float32)
+    for out in (None, np.empty_like(x)):
+        dx = pool.backward(pool.forward(x), x[:, :, :2, :2], out=out)["x"]
+        np.testing.assert_array_equal(dx, x / 4, strict=True)

@@ -26,6 +26,14 @@ class _Forward(NamedTuple):
     workspace: Any
 
 
+class _Sizes(NamedTuple):
+    """What follows from the shapes of a call's inputs. `outputs` are each one's name, value, shape and type."""
+
+    events: int
+    state: ops.StepState
+    outputs: list[tuple[str, str, tuple[int, ...], str]]
+
+
 class Result(dict[str, Any]):
     """The outputs of `forward` by name. In training it also keeps the inputs and the workspace for `backward`."""
 
@@ -46,6 +54,12 @@ class Primitive:
         self._capacity = form.events if form.eventwise else 1
         self._passes = backend.passes(self._schedule, self._capacity)
         self._own = threading.local()
+        self._no_workspace = None if self.workspace_bytes else self.allocate(0)
+        self._arguments = [*self._operands, *["step"] * (form.seed is not None)]
+        self._updated = [name for name, operand in self._operands.items() if training and operand.kind == "statistic"]
+        self._usual: tuple[list[Any], _Sizes] | None = None
+        bounded = any(operand.most is not None for operand in self._operands.values())
+        self._checks_values = bool(bounded or self._updated or form.blended or form.seed is not None)
 
     @property
     def architecture(self) -> str:
@@ -75,13 +89,21 @@ class Primitive:
         """Compute the outputs from the inputs, given in order or by name.
 
         `out` is an array for the first output, or a dict of arrays. Other outputs are made on the device if an input
-        lies there.
+        lies there. Inputs that are laid out like the latest ones to pass the checks skip them.
         """
-        given = _by_name("forward", [*self._operands, *["step"] * (self._form.seed is not None)], inputs, named)
+        given = _by_name("forward", self._arguments, inputs, named)
+        plain = out is None and scratchpad is None and workspace is None
+        if plain and (usual := self._usual) and usual[0] == _layouts(given):
+            events, state, outputs = usual[1]
+            result = Result()
+            for name, value, shape, dtype in outputs:
+                result[name] = given[value] = np.empty(shape, dtype)
+            return self._run(result, given, events, state, {})
         step = given.pop("step", None if self._training and self._form.seed is not None else 0)
         first = next(iter(self._operands))
         if first not in given:
             raise OptionError(f"forward: {first} is missing")
+        layouts = _layouts(given)
         given[first] = numbers(first, given[first])
         events = self._events(first, given[first])
         state = ops.StepState(self._form.seed or 0, whole("step", step, 0), events)
@@ -89,7 +111,7 @@ class Primitive:
         supplied = self._supplied(out, self._outputs, events)
         buffers = self._buffers(scratchpad, workspace)
 
-        updated = {name: tensors[name] for name in self._operands if self._is_updated(name)}
+        updated = {name: tensors[name] for name in self._updated}
         read = {name: array for name, array in tensors.items() if name not in updated}
         in_place = self._form.in_place == "always" or (self._form.in_place == "inference" and not self._training)
         check_apart(_labelled(supplied) | updated | buffers, read, _labelled(supplied) if in_place else ())
@@ -99,8 +121,17 @@ class Primitive:
             tensors[self._form.blended] = supplied["y"]
 
         result = Result(self._completed(supplied, self._outputs, events, tensors))
+        if not self._checks_values and all(layouts) and layouts == _layouts(tensors):
+            outputs = [(name, value, *self._layout(value, events)) for name, value in self._outputs.items()]
+            self._usual = layouts, _Sizes(events, state, outputs)
         tensors.update((self._outputs[name], array) for name, array in result.items())
-        workspace = buffers["workspace"] if "workspace" in buffers else self.allocate(self.workspace_bytes)
+        return self._run(result, tensors, events, state, buffers)
+
+    def _run(
+        self, result: Result, tensors: dict[str, Any], events: int, state: ops.StepState, buffers: Mapping[str, Any]
+    ) -> Result:
+        workspace = buffers.get("workspace", self._no_workspace)
+        workspace = self.allocate(self.workspace_bytes) if workspace is None else workspace
         self._passes.run(tensors, events, state, [self._scratchpad(buffers), workspace], backward=False)
         if self._schedule.gradients:
             result._forward = _Forward(self, tensors, events, state, workspace)
@@ -127,13 +158,14 @@ class Primitive:
             f"the gradient of {name}": self._operand(f"the gradient of {name}", given.get(name), value, call.events, 0)
             for name, value in self._outputs.items()
         }
-        supplied = self._supplied(out, schedule.gradients, call.events)
+        like = {name: name for name in schedule.gradients}  # The schedule may hold a gradient under another shape.
+        supplied = self._supplied(out, like, call.events)
         buffers = self._buffers(scratchpad, None)
         written = _labelled(supplied) | buffers
         check_apart(written, call.tensors | {"workspace": call.workspace})
         check_apart(written, arriving, _labelled(supplied) if self._form.in_place == "always" else ())
 
-        results = self._completed(supplied, schedule.gradients, call.events, call.tensors | arriving)
+        results = self._completed(supplied, like, call.events, call.tensors | arriving)
         tensors = call.tensors | dict(zip(schedule.output_gradients.values(), arriving.values(), strict=True))
         tensors.update((schedule.gradients[name], array) for name, array in results.items())
         result._forward = None
@@ -152,8 +184,9 @@ class Primitive:
                 raise OptionError(f"gradients: {name!r} takes none{nearest(name, known)}; {known} do")
         return [name for name in known if name in names]
 
-    def _is_updated(self, name: str) -> bool:
-        return self._training and self._operands[name].kind == "statistic"
+    def _layout(self, value: str, events: int) -> tuple[tuple[int, ...], str]:
+        tensor = self._schedule.types[value]
+        return tensor.sized(events), tensor.dtype
 
     def _events(self, name: str, array: Any) -> int:
         if not self._form.eventwise:
@@ -165,7 +198,7 @@ class Primitive:
 
     def _input(self, name: str, given: Any, events: int) -> Any:
         operand = self._operands[name]
-        if given is not None and self._is_updated(name):
+        if given is not None and name in self._updated:
             return self._checked(name, given, name, events, written=True)
         if given is not None and operand.most is not None:
             given = numbers(name, given)
@@ -207,9 +240,8 @@ class Primitive:
     ) -> dict[str, Any]:
         """An array for each of the values: the caller's, or a new one, on the device if any that is read lies there."""
         empty: Any = self._backend.empty if any(map(on_device, read.values())) else np.empty
-        types = self._schedule.types
         return {
-            name: supplied[name] if name in supplied else empty(types[value].sized(events), types[value].dtype)
+            name: supplied[name] if name in supplied else empty(*self._layout(value, events))
             for name, value in values.items()
         }
 
@@ -227,6 +259,11 @@ class Primitive:
         if not hasattr(self._own, "scratchpad"):
             self._own.scratchpad = self.allocate(self.scratchpad_bytes)
         return self._own.scratchpad
+
+
+def _layouts(arrays: Mapping[str, Any]) -> list[Any]:
+    """What the checks depend on, for host arrays that kernels can read as they are. Others give False."""
+    return [type(a) is np.ndarray and a.flags.carray and (name, a.shape, a.dtype) for name, a in arrays.items()]
 
 
 def _labelled(out: Mapping[str, Any]) -> dict[str, Any]:
