@@ -1,5 +1,6 @@
 """A model as a list of ops over named values."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -119,11 +120,13 @@ class Graph:
             graph.append(dataclasses.replace(node, op=_bound(node.op, sizes)))
         return graph
 
+    def copy(self) -> "Graph":
+        """A graph that can be changed without changing this one."""
+        return Graph(*(copy.copy(getattr(self, part.name)) for part in dataclasses.fields(self)))
+
     def frozen(self) -> "Graph":
         """A copy in which the parameters are constants."""
-        graph = self.bound({})
-        graph.roles.clear()
-        return graph
+        return dataclasses.replace(self.copy(), roles={})
 
     @property
     def eventwise(self) -> bool:

@@ -1,6 +1,6 @@
 """Sizes that are not known until a model is called, such as the number of events or steps."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class Size(Record):
         return _collect((*self.terms, *_terms(other)))
 
     def __mul__(self, other: "Dim") -> "Dim":
-        return _collect((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+        return self if other == 1 else _collect((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -72,7 +72,7 @@ def bind(size: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def has_events(shape: Shape) -> bool:
-    return any(isinstance(size, Size) and size.names >= EVENTS.names for size in shape)
+    return any(isinstance(size, Size) and any("events" in names for names, _ in size.terms) for size in shape)
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
@@ -88,6 +88,8 @@ def quotient(size: Dim, divisor: Dim) -> Dim | None:
         return None
     if not isinstance(size, Size) and not isinstance(divisor, Size):
         return None if size % divisor else size // divisor
+    if size == divisor:
+        return 1
     result: Dim = 0
     names, factor = _highest(divisor)
     while size != 0:
@@ -132,7 +134,7 @@ def _highest(size: Dim) -> _Term:
 
 
 def _collect(terms: Iterable[_Term]) -> Dim:
-    totals: Counter[tuple[str, ...]] = Counter()
+    totals: defaultdict[tuple[str, ...], int] = defaultdict(int)
     for names, n in terms:
         totals[tuple(sorted(names))] += n
     kept = tuple(sorted((names, n) for names, n in totals.items() if n))

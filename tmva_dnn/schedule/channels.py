@@ -79,7 +79,7 @@ class _Mover:
 
 def _fold_into_dense(graph: Graph) -> Graph:
     """Where a transposed image is flattened into a Dense with constant weights, reorder the weights instead."""
-    graph = graph.bound({})
+    graph = graph.copy()
     producers = {node.outputs[0]: node for node in graph.nodes}
     nodes = []
     for node in graph.nodes:

@@ -51,7 +51,7 @@ def without_no_ops(graph: Graph, *, training: bool) -> Graph:
             same[node.output] = inputs[0]
         else:
             nodes.append(replace(node, inputs=inputs))
-    return prune(rebuilt(replace(graph, outputs=[str(same.get(name, name)) for name in graph.outputs]), nodes))
+    return prune(replace(graph, nodes=nodes, outputs=[str(same.get(name, name)) for name in graph.outputs]))
 
 
 def fuse_endings(graph: Graph, *, training: bool) -> Graph:
@@ -84,7 +84,7 @@ def fuse_pools(graph: Graph) -> Graph:
 
 def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:
     """Offer `rule` each node together with the producer of its first input, where it is that value's only reader."""
-    graph = graph.bound({})
+    graph = graph.copy()
     readers = graph.readers()
     nodes: dict[str | None, Node] = {}
     for node in graph.nodes:
@@ -94,7 +94,7 @@ def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:
             del nodes[source]
             node = replace(merged, outputs=node.outputs, fused=(*merged.fused, node.name, *node.fused))
         nodes[next(filter(None, node.outputs))] = node
-    return prune(rebuilt(graph, nodes.values()))
+    return prune(replace(graph, nodes=list(nodes.values())))
 
 
 def _fold_batch_norm(graph: Graph, product: Node, norm: Node) -> Node | None:

@@ -52,6 +52,8 @@ class Builder(Folder):
         return self._reshaped(name, x.shape)
 
     def reshape(self, x: View, *shape: Dim) -> View:
+        if shape == x.shape:
+            return x
         if product(shape) != product(x.shape):
             problem = f"cannot reshape {x.shape} to {shape}"
             if is_open((shape, x.shape)):

@@ -61,7 +61,9 @@ class _Rewriter:
 
 def simplified(graph: Graph) -> Graph:
     graph = without_event_sorting(reduced(graph))
-    for rule in (_slice_of_concat, _concat_of_slices, _bias, _silu, _last_step, _final_states, _stack):
+    kinds = {type(node.op) for node in graph.nodes}
+    rules = [_slice_of_concat, _concat_of_slices] * (ops.Concat in kinds) + [_bias, _silu]
+    for rule in rules + [_last_step, _final_states, _stack] * (ops.Recurrent in kinds):
         graph = _Rewriter(graph).rewritten(rule)
     return graph
 

@@ -56,7 +56,7 @@ class Random(Op):
     def infer(self) -> Tensor:
         return Tensor(self.shape, self.dtype)
 
-    def draw(self, generator: np.random.Generator, events: int) -> Any:
+    def draw(self, generator: "np.random.Generator", events: int) -> Any:
         standard: Any = generator.standard_normal if self.kind == "normal" else generator.random
         return np.asarray(self.shift + self.scale * standard(self.infer().sized(events), self.dtype), self.dtype)
 
