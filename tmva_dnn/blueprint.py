@@ -1,5 +1,6 @@
 """A network without its weights, and the graphs that it builds."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ from .graph import EVENTS, FLOATS, Graph, ops
 from .inputs import lengths_name
 from .layers.base import Builder, Flow, Layer, LayerReport, as_layers
 from .layers.basic import BatchNorm, Dropout, Join
-from .layers.images import AveragePool1D, Conv1D, MaxPool1D
+from .layers.images import AveragePool1D, Conv1D, GlobalPool, MaxPool1D
 from .records import Array, Record
 from .transforms import Transform
 
@@ -63,6 +64,15 @@ class Blueprint(Record):
     def every_transform(self) -> list[Transform]:
         return [transform for chain in (*self.transforms.values(), self.target_transforms) for transform in chain]
 
+    @functools.cached_property
+    def sequences(self) -> list[str]:
+        """The inputs that may come with lengths."""
+        return [
+            name
+            for name, shape in self.inputs.items()
+            if len(shape) == 2 and not self._channels_first(name) and lengths_name(name) not in self.inputs
+        ]
+
     def describe(self, weights: dict[str, Array]) -> tuple[list[LayerReport], tuple[int, ...]]:
         """Check the layers and draw missing weights. Returns each layer's report and the shape of one output."""
         builder, flow = self._body(weights, (), transformed=False)
@@ -103,13 +113,16 @@ class Blueprint(Record):
         graph.outputs = [graph.add("loss", ops.Loss(str(self.loss)), flow.value, targets, event_weights)]
         return graph
 
-    def _oriented(self, name: str, chain: tuple[Transform, ...]) -> tuple[Transform, ...]:
+    def _channels_first(self, name: str) -> bool:
         """An input that goes into a 1D convolution or pooling has its channels first, unlike a sequence."""
         layers: Sequence[Layer] = self.layers
         if layers and isinstance(layers[0], Join):
             layers = layers[0].branches.get(name, ())
         first = next((layer for layer in layers if not isinstance(layer, Dropout | BatchNorm)), None)
-        if not isinstance(first, Conv1D | MaxPool1D | AveragePool1D):
+        return isinstance(first, Conv1D | MaxPool1D | AveragePool1D | GlobalPool)
+
+    def _oriented(self, name: str, chain: tuple[Transform, ...]) -> tuple[Transform, ...]:
+        if not self._channels_first(name):
             return chain
         return tuple(step if step.per or step.fitted else replace(step, per="channel") for step in chain)
 

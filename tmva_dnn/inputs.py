@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DataError, ShapeError, nearest
+from .errors import DataError, OptionError, ShapeError, nearest
 from .graph import Size, Tensor
 from .records import Array
 
@@ -56,7 +56,7 @@ def numbers(name: str, given: Any) -> Any:
         array = np.asarray(given)
         if array.dtype.kind == "O":
             array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise DataError(f"{name} must hold real numbers, not {array.dtype}")
@@ -103,6 +103,13 @@ def match(name: str, array: Any, tensor: Tensor, sizes: dict[str, int]) -> Any:
     if len(shape) != tensor.rank or tuple(wanted) != shape:
         expected = ", ".join(f"{size}={sizes[str(size)]}" if str(size) in sizes else str(size) for size in tensor.shape)
         hint = f"; for a single event pass {name}[None]" if shape == tensor.shape[1:] else ""
+        if (
+            shape
+            and len(shape) == tensor.rank
+            and shape[1:] == tensor.shape[1:]
+            and isinstance(first := tensor.shape[0], int)
+        ):
+            hint = f"; the model fixes the first axis at {first}, so export it with that axis open"
         raise ShapeError(f"{name} must have the shape ({expected}), not {shape}{hint}")
     return array
 
@@ -113,6 +120,18 @@ def check_lengths(name: str, lengths: Array, steps: int) -> None:
         if bad.any():
             row = int(bad.argmax())
             raise DataError(f"{name} must be whole numbers from 0 to {steps}, but row {row} has {lengths.flat[row]}")
+
+
+def padded_inputs(lengths: Any, sequences: Sequence[str], usual: Sequence[str]) -> list[str]:
+    """The inputs that get lengths in an export: all sequences for True, the `usual` ones for None, or those named."""
+    if lengths is None:
+        return list(usual)
+    if isinstance(lengths, bool):
+        return list(sequences) if lengths else []
+    names = [lengths] if isinstance(lengths, str) else lengths
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise OptionError(f"lengths must be True, False or names from {list(sequences)}; an export takes no data")
+    return list(named_lengths(dict.fromkeys(names), sequences))
 
 
 def named_lengths(lengths: Any, sequences: Sequence[str]) -> dict[str, Any]:

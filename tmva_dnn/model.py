@@ -11,7 +11,7 @@ from .backends.options import Options
 from .backends.registry import Placement
 from .errors import ArchitectureError, DataError, OptionError, whole
 from .graph import Graph
-from .inputs import by_name, has_names, lengths_name, named_lengths
+from .inputs import by_name, has_names, lengths_name, named_lengths, padded_inputs
 from .labels import Labels
 from .runner import Runner
 
@@ -31,8 +31,11 @@ class Model:
 
     def graph(self, lengths: Any = None) -> Graph:
         """The graph from raw inputs to outputs, as exports read it."""
-        if lengths is not None and lengths is not False and not self._takes_lengths():
-            raise DataError("this model has no input for lengths")
+        fixed = self._takes_lengths()
+        if padded_inputs(lengths, fixed, fixed) != fixed or (lengths is True and not fixed):
+            raise OptionError(
+                f"lengths cannot change the inputs of a model from a file, which are {self._graph.inputs}"
+            )
         return self._graph
 
     @property
@@ -49,7 +52,7 @@ class Model:
         """The first output for events x: an array, a dict of arrays for several inputs, a table or a dataset."""
         if lengths is None and self._shortcut is not None and (y := self._shortcut(x)) is not None:
             return y
-        if self._with_lengths and type(x) is np.ndarray and type(lengths) is np.ndarray and not x.dtype.names:
+        if self._with_lengths and _plain(x) and _plain(lengths):
             return self._with_lengths.run([x, lengths])[0]
         if self._is_table(x):
             if lengths is not None:
@@ -147,8 +150,12 @@ class Model:
 
     def _runner(self, padded: tuple[str, ...]) -> Runner:
         if padded not in self._runners:
-            self._runners.setdefault(padded, Runner(self.graph(padded or False), self._placement))
+            self._runners.setdefault(padded, Runner(self._variant(padded), self._placement))
         return self._runners[padded]
+
+    def _variant(self, padded: Sequence[str]) -> Graph:
+        """The graph for calls in which these inputs come with lengths, as `_padded` names them."""
+        return self._graph
 
     def _takes_lengths(self) -> list[str]:
         """The inputs that may come with lengths."""
@@ -183,5 +190,11 @@ class Model:
         given = {lengths_name(name): value for name, value in named_lengths(lengths, self._takes_lengths()).items()}
         runner = self._runner(self._padded(given))
         names = [name for name in runner.graph.inputs if name not in given]
+        if names == ["x", "lengths"] and not isinstance(x, Mapping):
+            raise DataError("this model needs each event's lengths beside x")
         named = dict(zip(names, by_name("x", x, names), strict=True))
         return runner, by_name("x", named | given, runner.graph.inputs)
+
+
+def _plain(given: Any) -> bool:
+    return type(given) is np.ndarray and given.dtype.kind in "biuf"

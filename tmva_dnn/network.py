@@ -16,20 +16,16 @@ from .backends.options import Options
 from .blueprint import Blueprint
 from .errors import DataError, OptionError, ShapeError, nearest, whole
 from .graph import Graph
-from .inputs import converted, is_dataset, lengths_name, named_lengths, numbers
+from .inputs import converted, is_dataset, lengths_name, numbers, padded_inputs
 from .labels import Labels
 from .layers import Dense, Layer, Reshape
 from .layers.base import flag
 from .model import Model
 from .records import Array
 from .runner import Runner
-from .training import start
-from .training.checkpoint import Checkpoint
 from .training.history import Epoch, History
-from .training.loop import Settings
 from .training.optimizers import Adam, Optimizer
 from .training.strategy import Strategy
-from .training.team import Team
 from .transforms import Transform
 
 Auto = Literal["auto"]
@@ -55,12 +51,15 @@ class Network(Model):
     ) -> None:
         arguments: Any = (layers, input_shape, task, transforms, target_transforms, loss, dtype, seed)
         self._start(Blueprint(*arguments), {}, architecture, Options().changed(threads=threads, **options))
+        self._warn_of_two_sigmoids()
+
+    def _warn_of_two_sigmoids(self) -> None:
         last = self._reports[-1] if self._reports else None
         if last and self.task == "binary" and _activation(last.layer) == "sigmoid":
             warnings.warn(
                 f"task='binary' adds a sigmoid to that of {last.name}, and with the sigmoid twice all scores lie "
                 "between 0.5 and 0.73; leave the last layer without an activation",
-                stacklevel=2,
+                stacklevel=3,
             )
 
     def _start(self, blueprint: Blueprint, weights: dict[str, Array], architecture: str, options: Options) -> None:
@@ -95,6 +94,7 @@ class Network(Model):
             booking.blueprint(dtype, seed), {}, architecture or booking.architecture(), Options().changed(**settings)
         )
         self.labels, self.strategy = booking.labels, booking.strategy
+        self._warn_of_two_sigmoids()
         return self
 
     @property
@@ -111,10 +111,7 @@ class Network(Model):
         `lengths` says which inputs come with lengths: True for every sequence, False for none, or their names.
         By default they are those that had lengths in the last `fit`.
         """
-        padded = (
-            self._trained_padded if lengths is None else self._takes_lengths() if lengths is True else lengths or ()
-        )
-        return self.blueprint.prediction(self._weights, named_lengths(dict.fromkeys(padded), self._takes_lengths()))
+        return self._variant(padded_inputs(lengths, self._takes_lengths(), self._trained_padded))
 
     def fit(
         self,
@@ -141,6 +138,11 @@ class Network(Model):
         "auto" stands for 30 epochs, batches of 128, Adam(1e-3), a validation share of 0.2 and a patience of 10, or
         for what the TrainingStrategy of `from_tmva_options` says. docs/scale.md has `checkpoint` and `comm`.
         """
+        from .training import start
+        from .training.checkpoint import Checkpoint
+        from .training.loop import Settings
+        from .training.team import Team
+
         team = Team(comm)
         with team.guarded():
             with team.together():
@@ -255,8 +257,11 @@ class Network(Model):
     def _prepare(self, x: Any, lengths: Any) -> tuple[Runner, list[Any]]:
         return super()._prepare(self._flattened(x), lengths)
 
+    def _variant(self, padded: Sequence[str]) -> Graph:
+        return self.blueprint.prediction(self._weights, padded)
+
     def _takes_lengths(self) -> list[str]:
-        return [name for name, shape in self.blueprint.inputs.items() if len(shape) == 2]
+        return self.blueprint.sequences
 
     def _padded(self, inputs: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(name for name in self._takes_lengths() if lengths_name(name) in inputs)
@@ -273,7 +278,7 @@ def _outputs_of(x: Any, y: Any, task: str) -> int:
     if y is None and is_dataset(x):
         if task == "multiclass":
             return len(x.classes)
-        y = getattr(next(x.chunks(), None), "y", None)
+        y = getattr(next(x._with({}).chunks(), None), "y", None)
     if y is None:
         return 0
     y = numbers("y", y)

@@ -9,7 +9,7 @@ import numpy as np
 from .backends.options import Options
 from .errors import Error
 from .graph import Graph, Node, ops, quantization
-from .inputs import lengths_name, named_lengths
+from .inputs import lengths_name, padded_inputs
 from .model import Model
 from .network import Network
 from .runner import Runner
@@ -48,9 +48,10 @@ class Quantized(Model):
         """`lengths` is as for `Network.graph`."""
         if not self._optional:
             return super().graph(lengths)
-        padded = self._usual if lengths is None else self._optional if lengths is True else lengths or ()
-        kept = named_lengths(dict.fromkeys(padded), self._optional)
-        dropped = {lengths_name(name) for name in self._optional if name not in kept}
+        return self._variant(padded_inputs(lengths, self._optional, self._usual))
+
+    def _variant(self, padded: Sequence[str]) -> Graph:
+        dropped = {lengths_name(name) for name in self._optional if name not in padded}
 
         def without(node: Node) -> Node:
             if isinstance(node.op, ops.Mask) and node.inputs[1] in dropped:

@@ -84,6 +84,12 @@ def test_steps_that_the_file_fixes_are_named(export):
         td.load(path, "numpy").run(sample(model, 2, 7)[0])
 
 
+def test_a_batch_that_cannot_be_opened_is_named(export):
+    model, path = export("Packed", "traced", open_sizes=False)
+    with pytest.raises(ShapeError, match="fixes the first axis at 3"):
+        td.load(path, "numpy").run(sample(model, 2, 5)[0])
+
+
 @pytest.mark.parametrize("opset", [7, 9, 11, 13, 17])
 @pytest.mark.parametrize("name", ["SequenceCnn", "LastStep", "FinalStates"])
 def test_older_operator_sets(name, opset, export):

@@ -206,3 +206,54 @@ def test_mistakes_are_named(build, words):
 def test_a_last_sigmoid_before_the_output_function_is_pointed_out():
     with pytest.warns(UserWarning, match="sigmoid twice"):
         td.Network([td.Dense(1, "sigmoid")], (3,))
+
+
+def test_a_sequence_layer_steps_along_the_length_of_a_convolution():
+    x, conv, cell = np.random.default_rng(0).normal(size=(4, 2, 9)), td.Conv1D(3, 2), td.GRU(5)
+    images = td.Network([conv], (2, 9), "regression").predict(x)
+    expected = td.Network([cell], (8, 3), "regression").predict(images.transpose(0, 2, 1))
+    np.testing.assert_allclose(td.Network([conv, cell], (2, 9), "regression").predict(x), expected, atol=1e-6)
+
+
+def test_pooling_behind_a_sequence_layer_runs_over_its_steps():
+    x, cell = np.random.default_rng(0).normal(size=(4, *SEQUENCE)), td.GRU(7, return_sequences=True)
+    steps = td.Network([cell], SEQUENCE, "regression").predict(x)
+    pooled = td.Network([cell, td.GlobalPool()], SEQUENCE, "regression").predict(x)
+    np.testing.assert_allclose(pooled, steps.mean(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("layers", [[td.Conv1D(2, 2)], [td.GRU(2, return_sequences=True), td.MaxPool1D(2)]])
+def test_image_layers_refuse_lengths(layers):
+    net = td.Network([*layers, td.Flatten(), td.Dense(1)], SEQUENCE)
+    with pytest.raises(td.ShapeError, match="1d_1: it cannot honour lengths"):
+        net.fit(np.ones((9, *SEQUENCE)), np.arange(9) % 2, lengths=np.arange(9) % 5, progress=False)
+
+
+def test_which_inputs_of_an_export_get_lengths():
+    branches = {"tracks": [td.GRU(2)], "pulse": [td.Conv1D(2, 2), td.Flatten()]}
+    net = td.Network([td.Join(branches), td.Dense(1)], dict.fromkeys(branches, SEQUENCE))
+    for lengths in (True, "tracks", ["tracks"]):
+        assert net.graph(lengths).inputs == ["tracks", "pulse", "tracks_lengths"]
+    for lengths in (5, np.arange(3)):
+        with pytest.raises(td.OptionError, match="lengths must be True, False or names"):
+            net.graph(lengths)
+    with pytest.raises(td.OptionError, match="lengths cannot change the inputs"):
+        td.Model(net.graph(True)).graph(False)
+
+
+def test_an_input_may_be_named_lengths():
+    net = td.Network([td.Join({"x": [td.GRU(2)], "lengths": []})], {"x": SEQUENCE, "lengths": (1,)}, "regression")
+    assert net.run({"x": np.ones((1, *SEQUENCE)), "lengths": [[0.5]]})["y"][0, 2] == 0.5
+
+
+def test_a_second_call_with_lengths_is_checked_like_the_first():
+    net, x, lengths = td.Network([td.GRU(1)], SEQUENCE), np.ones((2, *SEQUENCE)), np.array([1, 2])
+    net.predict(x, lengths)
+    for arguments in ((x * 1j, lengths), (x, lengths.astype(str))):
+        with pytest.raises(td.DataError, match="must hold real numbers"):
+            net.predict(*arguments)
+
+
+def test_a_booking_string_with_a_last_sigmoid_warns():
+    with pytest.warns(UserWarning, match="sigmoid twice"):
+        td.Network.from_tmva_options("Layout=DENSE|4|TANH,DENSE|1|SIGMOID", (3,))

@@ -18,14 +18,14 @@ from .initializers import draw
 class Flow:
     """The value that one layer hands to the next.
 
-    A padded sequence carries its `lengths`, and is `clean` while its padding is zero. Events with two axes are
-    sequences [steps, features] unless an image layer has made them `channels_first`.
+    A padded sequence carries its `lengths`, and is `clean` while its padding is zero. Of events with two axes,
+    `channels_first` tells whether they are [channels, length] or [steps, features], once a layer has settled that.
     """
 
     value: str
     lengths: str | None = None
     clean: bool = True
-    channels_first: bool = False
+    channels_first: bool | None = None
 
 
 class LayerReport(NamedTuple):
@@ -86,6 +86,15 @@ class Builder:
         return replace(
             flow, value=self.graph.add(f"{self.name}.mask", ops.Mask(), flow.value, flow.lengths), clean=True
         )
+
+    def oriented(self, flow: Flow, *, channels_first: bool) -> Flow:
+        """The flow as [channels, length] or [steps, features], turned round if the layer before left it otherwise."""
+        if channels_first and flow.lengths:
+            raise ShapeError("it cannot honour lengths; pool a sequence with SequencePool, or leave the lengths out")
+        if flow.channels_first in (None, channels_first) or len(self.shape(flow)) != 2:
+            return flow
+        turned = self.graph.add(f"{self.name}.turn", ops.Transpose((0, 2, 1)), flow.value)
+        return Flow(turned, channels_first=channels_first)
 
     def parameter(
         self,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 from ..errors import OptionError, ShapeError, one_of, whole, within
@@ -77,9 +78,9 @@ class BatchNorm(Layer):
     def build(self, builder: Builder, flow: Flow) -> Flow:
         shape = builder.shape(flow)
         axis = _channel_axis(builder, flow) if self.axis is None else self.axis
-        if not isinstance(axis, int) or not 0 < abs(axis) <= len(shape):
+        if not isinstance(axis, Integral) or not 0 < abs(axis) <= len(shape):
             raise ShapeError(f"axis={axis!r} is no axis of an event of shape {shape}; axis 0 counts the events")
-        axis %= len(shape) + 1
+        axis = int(axis) % (len(shape) + 1)
         size = shape[axis - 1 : axis]
         trained = builder.parameter("gamma", size, 1), builder.parameter("beta", size, 0)
         running = builder.parameter("mean", size, 0, "statistic"), builder.parameter("variance", size, 1, "statistic")

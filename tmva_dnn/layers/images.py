@@ -58,13 +58,14 @@ class _Conv(Layer):
         windows([1] * self.axes, self.kernel, self.stride, self.padding, self.dilation)
 
     def build(self, builder: Builder, flow: Flow) -> Flow:
+        flow = builder.oriented(flow, channels_first=True)
         channels, *sizes = builder.shape(flow, _AXES[self.axes])
         op = ops.Conv(windows(sizes, self.kernel, self.stride, self.padding, self.dilation), self.groups)
         kernel, inputs = [window.kernel for window in op.windows], -(-channels // self.groups)
         fans = (math.prod(kernel) * inputs, math.prod(kernel) * self.filters // self.groups)
         weight = builder.parameter("weight", (*kernel, inputs, self.filters), self.initializer, "weight", fans)
         bias = builder.parameter("bias", (self.filters,), 0) if self.bias else None
-        z = builder.add(op, builder.cleaned(flow).value, weight, bias)
+        z = builder.add(op, flow.value, weight, bias)
         return Flow(builder.activate(z, self.activation), channels_first=True)
 
 
@@ -96,8 +97,9 @@ class _Pool(Layer):
         return ops.Pool("max", self._windows(sizes))
 
     def build(self, builder: Builder, flow: Flow) -> Flow:
+        flow = builder.oriented(flow, channels_first=True)
         op = self.op(builder.shape(flow, _AXES[self.axes])[1:])
-        return Flow(builder.add(op, builder.cleaned(flow).value), channels_first=True)
+        return Flow(builder.add(op, flow.value), channels_first=True)
 
     def _windows(self, sizes: Sequence[int]) -> tuple[Window, ...]:
         stride = self.kernel if self.stride is None else self.stride
@@ -147,6 +149,7 @@ class GlobalPool(Layer):
         self._set(kind=ops.Pool(self.kind, ()).kind)
 
     def build(self, builder: Builder, flow: Flow) -> Flow:
+        flow = builder.oriented(flow, channels_first=True)
         channels, *sizes = builder.shape(flow, _AXES[min(max(len(builder.shape(flow)) - 1, 1), 2)])
-        pooled = builder.add(ops.Pool(self.kind, tuple(map(Window, sizes))), builder.cleaned(flow).value)
+        pooled = builder.add(ops.Pool(self.kind, tuple(map(Window, sizes))), flow.value)
         return Flow(builder.add(ops.Reshape((EVENTS, channels)), pooled))

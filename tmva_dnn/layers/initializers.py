@@ -9,7 +9,7 @@ from ..records import Array
 INITIALIZERS = ("glorot_uniform", "glorot_normal", "xavier", "gauss", "uniform", "identity", "zero")
 
 
-def draw(kind: str, shape: tuple[int, ...], fans: tuple[int, int], generator: np.random.Generator) -> Array:
+def draw(kind: str, shape: tuple[int, ...], fans: tuple[int, int], generator: "np.random.Generator") -> Array:
     """Draw a weight whose last two axes are inputs and outputs. "xavier", "gauss" and "uniform" are TMVA's."""
     glorot, tmva = math.sqrt(2 / sum(fans)), math.sqrt(2 / fans[0])
     if kind in ("glorot_normal", "gauss"):

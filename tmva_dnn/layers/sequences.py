@@ -34,6 +34,7 @@ class RecurrentLayer(Layer):
         raise NotImplementedError
 
     def build(self, builder: Builder, flow: Flow) -> Flow:
+        flow = builder.oriented(flow, channels_first=False)
         op, features = self.op(), builder.shape(flow, "steps, features")[1]
         weights = []
         for layer in range(op.layers):
@@ -52,7 +53,7 @@ class RecurrentLayer(Layer):
                         builder.parameter(label, shape, np.repeat([0, 1, 0, 0], op.hidden) if open_forget_gate else 0)
                     )
         y = builder.add(op, flow.value, flow.lengths, None, None, *weights)
-        return Flow(y, flow.lengths if self.return_sequences else None)
+        return Flow(y, flow.lengths if self.return_sequences else None, channels_first=False)
 
     def _op(self, cell: str, **options: Any) -> ops.Recurrent:
         shared = {"activations": self.activations, "clip": self.clip, **options}
@@ -107,5 +108,6 @@ class SequencePool(Layer):
         self._set(kind=ops.SequencePool(self.kind).kind)
 
     def build(self, builder: Builder, flow: Flow) -> Flow:
+        flow = builder.oriented(flow, channels_first=False)
         builder.shape(flow, "steps, features")
         return Flow(builder.add(ops.SequencePool(self.kind), flow.value, flow.lengths))
