@@ -48,7 +48,10 @@ class CpuBackend(Backend):
         return CpuEngine(self.prepare(graph, training=False), self._target(self.threads))
 
     def passes(self, schedule: Schedule, capacity: int) -> Passes:
-        team = self.threads if self.options.debug else threads.worthwhile(schedule.graph.work(capacity), self.threads)
+        graph = schedule.graph
+        # Moving a byte takes about as long as a multiply-add.
+        work = graph.work(capacity) + sum(graph.types[name].nbytes(capacity) for name in graph.inputs + graph.outputs)
+        team = self.threads if self.options.debug else threads.worthwhile(work, self.threads)
         return CpuPasses(schedule, capacity, self._target(team))
 
     def trainer(self, objective: Objective) -> Trainer:

@@ -28,7 +28,11 @@ class CpuPasses(Passes):
 
         self.compiled = compiled(capacity)
         chunkable = all(kernel.chunkable and kernel.problem.output.per_event for kernel in self.compiled.plan.kernels)
-        if chunkable and capacity > (chunk := target.threads * chunk_events(graph)):
+        if (
+            chunkable
+            and self.compiled.arenas.scratchpad_bytes
+            and capacity > (chunk := target.threads * chunk_events(graph))
+        ):
             self.compiled = compiled(chunk)
         for lean in (False, True):
             if limit is not None and self.compiled.arenas.scratchpad_bytes > limit:

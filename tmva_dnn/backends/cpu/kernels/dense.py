@@ -34,6 +34,9 @@ class Dense(CpuKernel):
                 sizes.append(min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS))
             sizes.append(self.sparse * self.native.sparse_scratch(count, depth, columns, transposed))
         self.panels = self.book_both(memory, "panel", (max(sizes),))
+        self.sums, self.sums_stride = None, round_up(rows * self.outputs, 32)
+        if self.together and self.constant is None:
+            self.sums = memory.scratch("sums", (threads, self.sums_stride), self.dtype)
         self.book_partials(memory, 1, 1 if self.together else threads)
         self.book_partials(memory, 2, threads)
 
@@ -69,5 +72,6 @@ class Dense(CpuKernel):
             "bias": o.inputs[2],
             "ending": self.ending(o),
             "y": o.outputs[0],
+            "sums": {"first": o.at(self.sums), "stride": self.sums_stride},
             "panel": o.at(self.panels[backward]),
         }

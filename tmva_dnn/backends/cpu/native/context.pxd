@@ -20,6 +20,7 @@ cdef struct Context:
     uint32_t step  # steps of the network so far
     double count  # steps of the optimiser, this one included
     double rate
+    double corrections[2]  # Adam's, for this step; the first is 0 until an update has worked them out
     void* job
     void (*barrier)(Context*) noexcept nogil
     char* bases[MOST_BASES]

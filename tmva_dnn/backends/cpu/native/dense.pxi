@@ -13,6 +13,7 @@ cdef struct Dense:
     Ending ending
     Ref y
     Ref panel
+    Partial sums  # present if threads split the inputs
 
 cdef struct DenseBackward:
     Dense layer
@@ -30,10 +31,35 @@ cdef inline Span rows_to_read(const Context* now, bint together, Extent rows) no
     return Span(0, all_rows(now, rows)) if together else my_rows(now, rows)
 
 
+cdef void split_inputs(const Dense* d, Context* now) noexcept nogil:
+    """Each thread takes the rows of the weights that it also has in backward and the update, so none changes cores."""
+    cdef size row, i, rows = all_rows(now, d.rows), n = d.outputs
+    cdef Span mine = my_part(now, True, d.inputs, LANES)
+    cdef Product p = product(
+        rows, n, mine.count, Matrix(at(now, d.x) + mine.first, d.inputs, 1),
+        Matrix(at(now, d.weight) + mine.first * n, n, 1), my_copy(now, d.sums), n, at(now, d.panel),
+    )
+    p.add, p.sparse = NULL if now.thread else at(now, d.bias), d.sparse
+    multiply(&p)
+    now.barrier(now)
+    mine = my_part(now, True, n, LANES)
+    cdef Finish finish = finish_of(now, &d.ending, mine.first)
+    cdef real* y = at(now, d.y) + mine.first
+    cdef vec z
+    for row in range(rows):
+        for i in range(v_count(mine.count)):
+            z = summed(at(now, d.sums.first) + row * n + mine.first, d.sums.stride, now.threads, i, mine.count)
+            v_put(y + row * n, i, mine.count, simply_finished(&finish, z, i, mine.count))
+    finish_rows(finish, 0, y, rows, mine.count, n)
+
+
 cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
     cdef const Dense* d = <const Dense*>arguments
+    if d.sums.first:
+        split_inputs(d, now)
+        return
     cdef Span rows = rows_to_read(now, d.together, d.rows)
-    cdef Span columns = my_part(now, d.together, d.outputs, <size>PANEL if d.packed else <size>LANES)
+    cdef Span columns = my_part(now, d.together, d.outputs, PANEL)
     cdef Matrix weight = Matrix(at(now, d.weight), 0 if d.packed else d.outputs, not d.packed)
     cdef Product p = product(
         rows.count, columns.count, d.inputs,

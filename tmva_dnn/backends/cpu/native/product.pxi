@@ -90,7 +90,12 @@ cdef void pack_rows(Matrix b, size first, size count, size depth, size columns, 
         j += PANEL
 
 
-cdef inline void multiply_block(const Product* p, Part part, const Segment* segments, size count) noexcept nogil:
+cdef inline bint reads_in_place(Matrix b, size rows) noexcept nogil:
+    """Packing pays only if many rows use it, and b's rows lie far apart."""
+    return rows <= 16 or b.row * sizeof(real) <= IN_PLACE_BYTES
+
+
+cdef inline void multiply_block(const Product* p, const Part* part, const Segment* segments, size count) noexcept nogil:
     cdef size i, column, panels = <size_t>(p.columns + PANEL - 1) // PANEL
     cdef Matrix b
     cdef Strip s
@@ -103,7 +108,7 @@ cdef inline void multiply_block(const Product* p, Part part, const Segment* segm
         s.b_step = s.b_unit = padded(s.columns)
         if not b.row and not b.column:
             s.b = b.data + part.k * s.b_step
-        elif b.column == 1 and s.b_step == s.columns and (b.row * sizeof(real) <= IN_PLACE_BYTES or part.rows <= 8):
+        elif b.column == 1 and s.b_step == s.columns and reads_in_place(b, part.rows):
             s.b, s.b_step, s.b_unit = b.data + part.k * b.row, b.row, b.row
         else:
             pack_panel(Matrix(b.data + part.k * b.row, b.row, b.column), part.depth, s.columns, p.panel)
@@ -129,8 +134,8 @@ cdef void multiply(const Product* p) noexcept nogil:
             part.add, part.add_row = part.c, p.c_row
             if part.k == 0:
                 part.add, part.add_row = moved(p.add, row * p.add_row), p.add_row
-            if not (p.sparse and multiply_sparse(p, part)):
-                multiply_block(p, part, &whole, 1)
+            if not (p.sparse and multiply_sparse(p, &part)):
+                multiply_block(p, &part, &whole, 1)
             row += part.rows
         part.k += part.depth
 

@@ -87,3 +87,11 @@ cdef struct Partial:
 
 cdef inline real* my_copy(const Context* now, Partial partial) noexcept nogil:
     return moved(at(now, partial.first), now.thread * partial.stride)
+
+
+cdef inline vec summed(const real* first, size stride, int copies, size i, size n) noexcept nogil:
+    cdef vec g = v_get(first, i, n)
+    cdef int copy
+    for copy in range(1, copies):
+        g += v_get(first + copy * stride, i, n)
+    return g

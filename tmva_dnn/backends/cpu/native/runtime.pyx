@@ -82,7 +82,7 @@ cdef void work_on(void* argument, int thread) noexcept nogil:
             break
         now.events = min(job.chunk_events, job.events - start)
         now.step, now.count = job.first_step + now.chunk, job.steps_done + now.chunk + 1
-        now.rate = job.rates[now.chunk] if job.rates else 0
+        now.rate, now.corrections[0] = job.rates[now.chunk] if job.rates else 0, 0
         for i in range(job.base_count):
             now.bases[i] = <char*>(
                 <size_t>job.bases[i]

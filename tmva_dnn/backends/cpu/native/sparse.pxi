@@ -40,7 +40,7 @@ cdef inline uint64_t nonzero_steps(const real* a, size n) noexcept nogil:
     return bits
 
 
-cdef double density(Part part) noexcept nogil:
+cdef double density(const Part* part) noexcept nogil:
     """Judged by a few lines of a, in whichever direction it is contiguous."""
     cdef bint by_rows = part.a.column == 1
     cdef size lines = part.rows if by_rows else part.depth, n = part.depth if by_rows else part.rows
@@ -110,7 +110,7 @@ cdef void fill_slab(const Product* p, size k, size steps, size column, size colu
             v_store(slab + step * width + i * LANES, v_load(p.b.data + start + step * stride))
 
 
-cdef void store_sums(const real* sums, Part part, size c_row, size column, size n) noexcept nogil:
+cdef void store_sums(const real* sums, const Part* part, size c_row, size column, size n) noexcept nogil:
     cdef Finish finish = part.finish
     finish.scale, finish.shift = moved(finish.scale, column), moved(finish.shift, column)
     cdef size row, i
@@ -124,7 +124,7 @@ cdef void store_sums(const real* sums, Part part, size c_row, size column, size 
     finish_rows(finish, 0, part.c + column, part.rows, n, c_row)
 
 
-cdef void multiply_row(const Product* p, Part part) noexcept nogil:
+cdef void multiply_row(const Product* p, const Part* part) noexcept nogil:
     """A single row is bound by reading b, and skips what it does not need."""
     cdef Segment nonzero[DEPTH_BLOCK]
     cdef size k, count = 0
@@ -134,7 +134,7 @@ cdef void multiply_row(const Product* p, Part part) noexcept nogil:
     multiply_block(p, part, &nonzero[0], count)
 
 
-cdef bint multiply_sparse(const Product* p, Part part) noexcept nogil:
+cdef bint multiply_sparse(const Product* p, const Part* part) noexcept nogil:
     """Do a part of the product if it has enough zeros, and tell whether it did."""
     cdef size k, steps, n, column = 0
     cdef Matrix c, a = part.a

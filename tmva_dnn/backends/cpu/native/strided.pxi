@@ -75,6 +75,16 @@ cdef inline vec fetch(const real* x, size stride, size i, size n) noexcept nogil
     return v_load(lanes)
 
 
+cdef inline void map_row(
+    int operation, const real* a, size a_stride, const real* b, size b_stride, real* y, size n
+) noexcept nogil:
+    cdef size i
+    cdef vec v
+    for i in range(v_count(n)):
+        v = fetch(a, a_stride, i, n)
+        v_put(y, i, n, v if operation == COPY else combine(operation, v, fetch(b, b_stride, i, n)))
+
+
 cdef inline void walk_row(const Strided* s, const Context* now, size n, Places at_row) noexcept nogil:
     cdef const real* a = <real*>at_row.of[0]
     cdef const real* b = <real*>at_row.of[1]
@@ -83,7 +93,6 @@ cdef inline void walk_row(const Strided* s, const Context* now, size n, Places a
     cdef size columns = s.extra[1], depth = s.extra[2]
     cdef int operation = s.operation
     cdef Product p
-    cdef vec v
     if s.typed:
         typed_row(s, n, at_row)
     elif operation == MATMUL:
@@ -93,10 +102,14 @@ cdef inline void walk_row(const Strided* s, const Context* now, size n, Places a
                 y + i, columns, at(now, s.panel),
             )
             multiply(&p)
+    elif operation == COPY:
+        map_row(COPY, a, a_stride, b, 0, y, n)
+    elif operation == ADD and a_stride == 1:
+        map_row(ADD, a, 1, b, b_stride, y, n)
+    elif operation == MUL and a_stride == 1:
+        map_row(MUL, a, 1, b, b_stride, y, n)
     else:
-        for i in range(v_count(n)):
-            v = fetch(a, a_stride, i, n)
-            v_put(y, i, n, v if operation == COPY else combine(operation, v, fetch(b, b_stride, i, n)))
+        map_row(operation, a, a_stride, b, b_stride, y, n)
 
 
 cdef inline Places stepped(const Strided* s, Places places, int axis, size steps) noexcept nogil:
@@ -133,42 +146,79 @@ cdef void run_strided(const void* arguments, Context* now) noexcept nogil:
     walk(s, now, 0, mine.count, stepped(s, places, 0, mine.first))
 
 
-cdef vec reduce_rows(const Reduction* r, const real* x, size rows, size stride, size n) noexcept nogil:
-    """Combine the first vectors of rows of `n` elements, pairwise above a block."""
-    cdef vec result = v_splat(r.start)
-    cdef size row, half = rows >> 1
-    if rows > SUM_BLOCK:
-        result = reduce_rows(r, x, half, stride, n)
-        return combine(r.operation, result, reduce_rows(r, x + half * stride, rows - half, stride, n))
+cdef inline void fold_rows(
+    int operation, int vectors, const real* x, size rows, size stride, size n, vec* results
+) noexcept nogil:
+    cdef vec own[4]
+    cdef size row
+    cdef int i
+    for i in range(vectors):
+        own[i] = results[i]
     for row in range(rows):
-        result = combine(r.operation, result, v_get(x + row * stride, 0, n))
-    return result
+        for i in range(vectors):
+            own[i] = combine(operation, own[i], v_get(x + row * stride, i, n))
+    for i in range(vectors):
+        results[i] = own[i]
+
+
+cdef void reduce_rows(const Reduction* r, const real* x, size rows, size stride, size n, vec* results) noexcept nogil:
+    """Combine rows of `n` elements, which are one vector or four whole ones, pairwise above a block."""
+    cdef vec others[4]
+    cdef size half = rows >> 1
+    cdef int i
+    if rows > SUM_BLOCK:
+        reduce_rows(r, x, half, stride, n, results)
+        reduce_rows(r, x + half * stride, rows - half, stride, n, others)
+        for i in range(v_count(n)):
+            results[i] = combine(r.operation, results[i], others[i])
+        return
+    for i in range(v_count(n)):
+        results[i] = v_splat(r.start)
+    if n > LANES and r.operation == ADD:
+        fold_rows(ADD, 4, x, rows, stride, 4 * LANES, results)
+    elif n > LANES:
+        fold_rows(r.operation, 4, x, rows, stride, 4 * LANES, results)
+    elif r.operation == ADD:
+        fold_rows(ADD, 1, x, rows, stride, n, results)
+    else:
+        fold_rows(r.operation, 1, x, rows, stride, n, results)
 
 
 cdef vec reduce_line(const Reduction* r, const real* x) noexcept nogil:
     """The reduction of `r.middle` contiguous elements, in the first lane."""
     cdef real lanes[32]
     cdef size whole = r.middle // LANES
-    v_store(lanes, reduce_rows(r, x, whole, LANES, LANES))
+    cdef vec result
+    reduce_rows(r, x, whole, LANES, LANES, &result)
+    v_store(lanes, result)
     v_store(lanes + LANES, v_splat(r.start))
     v_put(lanes + LANES, 0, r.middle - whole * LANES, v_get(x, whole, r.middle))
     v_store(lanes, combine(r.operation, v_load(lanes), v_load(lanes + LANES)))
     if r.operation == ADD:
         return v_splat(v_sum(v_load(lanes)))
-    return reduce_rows(r, lanes, LANES, 1, 1)
+    reduce_rows(r, lanes, LANES, 1, 1, &result)
+    return result
 
 
 cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
+    """With a single outer index, threads split the inner one."""
     cdef const Reduction* r = <const Reduction*>arguments
-    cdef Span mine = my_rows(now, r.outer)
-    cdef size outer, i, n = r.inner
+    cdef bint single = r.outer.fixed == 1
+    cdef Span rows = rows_to_read(now, single, r.outer), columns = my_part(now, single, r.inner, LANES)
+    cdef size outer, i, j, n
     cdef const real* x
-    cdef vec result
-    for outer in range(mine.first, mine.first + mine.count):
-        x = at(now, r.x) + outer * r.middle * n
-        for i in range(v_count(n)):
-            result = reduce_line(r, x) if n == 1 else reduce_rows(r, x + i * LANES, r.middle, n, n - i * LANES)
-            v_put(at(now, r.y) + outer * n, i, n, result * v_splat(r.gain))
+    cdef vec results[4]
+    for outer in range(rows.first, rows.first + rows.count):
+        x, j = at(now, r.x) + outer * r.middle * r.inner + columns.first, 0
+        while j < columns.count:
+            n = 4 * LANES if j + 4 * LANES <= columns.count else min(<size>LANES, columns.count - j)
+            if r.inner == 1:
+                results[0] = reduce_line(r, x)
+            else:
+                reduce_rows(r, x + j, r.middle, r.inner, n, results)
+            for i in range(v_count(n)):
+                v_put(at(now, r.y) + outer * r.inner + columns.first + j, i, n, results[i] * v_splat(r.gain))
+            j += n
 
 
 cdef void run_gather(const void* arguments, Context* now) noexcept nogil:

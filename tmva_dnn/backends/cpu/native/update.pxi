@@ -43,14 +43,6 @@ cdef enum:
     AHEAD = 32  # vectors that are fetched early, since other cores hold them
 
 
-cdef inline vec summed(const real* first, size stride, int copies, size i, size n) noexcept nogil:
-    cdef vec g = v_get(first, i, n)
-    cdef int copy
-    for copy in range(1, copies):
-        g += v_get(first + copy * stride, i, n)
-    return g
-
-
 cdef void run_total(const void* arguments, Context* now) noexcept nogil:
     cdef const Total* t = <const Total*>arguments
     cdef Span mine = share(t.gradient.count, LINE, now.thread, now.threads)
@@ -69,6 +61,13 @@ cdef void run_total(const void* arguments, Context* now) noexcept nogil:
         squares[now.thread * LINE] = square + (0 if t.first else squares[now.thread * LINE])
 
 
+cdef inline void fetch_early(real* weights, const real* gradients, size stride, int copies, size i) noexcept nogil:
+    cdef int copy
+    prefetch_to_write(weights + i * LANES)
+    for copy in range(copies):
+        prefetch(gradients + copy * stride + i * LANES)
+
+
 cdef inline void descend(int rule, bint plain, const Update* u, const Context* now, real gain) noexcept nogil:
     cdef Span mine = share(u.gradient.count, LINE, now.thread, now.threads)
     cdef const real* source = at(now, u.gradient.partial.first) + mine.first
@@ -76,21 +75,19 @@ cdef inline void descend(int rule, bint plain, const Update* u, const Context* n
     cdef real* first = at(now, u.m) + mine.first
     cdef real* second = at(now, u.v) + mine.first
     cdef size i, n = mine.count, stride = u.gradient.partial.stride
-    cdef int copy, copies = u.gradient.copies
-    cdef double correction = sqrt(1 - pow(u.decay, now.count)) if rule == ADAM else 1
-    cdef vec rate = v_splat(-now.rate * correction / (1 - pow(u.momentum, now.count)) if rule == ADAM else -now.rate)
+    cdef int copies = u.gradient.copies
+    cdef double correction = now.corrections[1] if rule == ADAM else 1
+    cdef vec rate = v_splat(-now.rate * correction / now.corrections[0] if rule == ADAM else -now.rate)
     cdef vec epsilon = v_splat(u.epsilon * correction), momentum = v_splat(u.momentum)
     cdef vec blend_m = v_splat(1 - u.momentum), blend_v = v_splat(1 - u.decay)
     cdef vec l1 = v_splat(u.l1), l2 = v_splat(2 * u.l2), shrink = v_splat(1 - now.rate * u.weight_decay)
     cdef real limit = u.clip_value if u.clip_value else INFINITY
     cdef vec w, g, direction, m = v_zero(), v = v_zero()
-    for i in range(-AHEAD, v_count(n)):
-        if (i + AHEAD) * LANES < n:
-            prefetch_to_write(weights + (i + AHEAD) * LANES)
-            for copy in range(copies):
-                prefetch(source + copy * stride + (i + AHEAD) * LANES)
-        if i < 0:
-            continue
+    for i in range(min(<size>AHEAD, v_count(n)) if now.threads > 1 else 0):
+        fetch_early(weights, source, stride, copies, i)
+    for i in range(v_count(n)):
+        if now.threads > 1 and (i + AHEAD) * LANES < n:
+            fetch_early(weights, source, stride, copies, i + AHEAD)
         w, g = v_get(weights, i, n), summed(source, stride, copies, i, n)
         if not plain:
             g = v_fma(l1, sign(w), v_fma(l2, w, v_clamp(g * v_splat(gain), -limit, limit)))
@@ -120,6 +117,8 @@ cdef void run_update(const void* arguments, Context* now) noexcept nogil:
     cdef const Update* u = <const Update*>arguments
     cdef double square = 0, gain = 1
     cdef int thread
+    if u.rule == ADAM and not now.corrections[0]:
+        now.corrections[0], now.corrections[1] = 1 - pow(u.momentum, now.count), sqrt(1 - pow(u.decay, now.count))
     if u.clip_norm:
         for thread in range(now.threads):
             square += (<double*>resolve(now, u.squares))[thread * LINE]
