@@ -244,3 +244,7 @@ def test_a_diverged_run_does_not_block_the_next(run):
     assert "diverged" in run(f"{line} --learning-rate 1e30", check=False).err
     assert np.isfinite(weights("net.diverged.npz")).all()
     run(line)
+
+
+def test_a_report_is_not_written_under_another_formats_name(run):
+    assert ".html file" in run(TRAIN.replace("--no-report", "--report net.pdf"), check=False).err

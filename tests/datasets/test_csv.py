@@ -66,3 +66,11 @@ def test_a_long_file_is_read_in_chunks(tmp_path):
     chunks = [events.x[:, 0] for events in td.Dataset(tmp_path / "a.csv").chunks()]
     assert len(chunks) > 1
     np.testing.assert_array_equal(np.concatenate(chunks), np.arange(70_000))
+
+
+def test_empty_cells_between_events_are_pointed_out_as_they_shift_the_scores(tmp_path, recwarn):
+    (tmp_path / "events.csv").write_text(",\na,b\n1,2\n\n3,4\n,\n")
+    assert len(td.Dataset(tmp_path / "events.csv").read()) == 2 and not recwarn
+    (tmp_path / "events.csv").write_text("a,b\n1,2\n,\n3,4\n")
+    with pytest.warns(UserWarning, match="line 3: a row of empty cells"):
+        assert len(td.Dataset(tmp_path / "events.csv").read()) == 2

@@ -154,3 +154,10 @@ def test_the_next_item_is_made_while_the_caller_holds_one():
     assert next(items) is made[0]
     assert made[1].wait(60) and not made[2].is_set()
     assert list(items) == made[1:]
+
+
+def test_a_checkpoint_of_another_balance_is_refused(tmp_path):
+    table, options = td.simulated.higgs(3000), {"epochs": 1, "checkpoint": tmp_path / "fit.npz", **SMALL}
+    small_network(7).fit(td.Dataset(table, MASSES, label="signal", weight=2), **options)
+    with pytest.raises(td.OptionError, match="in its events"):
+        small_network(7).fit(td.Dataset(table, MASSES, label="signal", weight=2, balance=None), **options)

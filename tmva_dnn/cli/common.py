@@ -27,13 +27,7 @@ def add_running(parser: Any) -> None:
 
 
 def expressions(words: Sequence[str] | None) -> list[str] | None:
-    """Expressions may be separate arguments, or be separated by commas outside brackets."""
-    found = []
-    for word in words or ():
-        depth = start = 0
-        for place, character in enumerate(f"{word},"):
-            depth += (character in "([") - (character in ")]")
-            if place == len(word) or (character == "," and not depth):
-                found.append(word[start:place].strip())
-                start = place + 1
-    return list(filter(None, found)) if words else None
+    """Expressions may be separate arguments, or be separated by commas outside parentheses."""
+    from ..formats.tmva.text import split
+
+    return [expression for word in words for expression in split(word, ",")] if words else None

@@ -96,6 +96,8 @@ def _train(arguments: argparse.Namespace, comm: Any) -> None:
         raise OptionError("give either --report or --no-report")
     output = Path(job["output"])
     page = None if job.get("no_report") else Path(job.get("report", output.with_suffix(".html")))
+    if page and page.suffix.lower() not in (".html", ".htm"):
+        raise OptionError(f"--report must name a .html file, not {page}")
     checkpoint = Path(job.get("checkpoint", _own_checkpoint(output)))
     check_outputs(filter(None, [output, page, checkpoint]), [*data.paths, *filter(None, [arguments.job])])
     if page:

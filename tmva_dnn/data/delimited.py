@@ -6,6 +6,7 @@ import functools
 import gzip
 import itertools
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
@@ -72,14 +73,21 @@ class DelimitedTable(Table):
     def _body(self) -> Iterator[Row]:
         """The rows of events. Files that were joined repeat their header."""
         header, named = self._header, max(self._places.values()) + 1
+        gap = warned = 0
         with _opened(self.name) as file:
             for line, row in _rows(file, self._separator):
+                if not any(map(str.strip, row)):
+                    gap = gap or line * (line > self._header_line)
+                    continue
                 if line <= self._header_line or (row[0].strip() == header[0] and list(map(str.strip, row)) == header):
                     continue
                 if len(row) < named or "".join(row[len(header) :]).strip():
                     raise FormatError(
                         f"{self.name}, line {line}: there are {len(row)} cells, and the header has {named}"
                     )
+                if gap > warned:  # a spacer in a spreadsheet, but from pandas an event that lacks all values
+                    warnings.warn(f"{self.name}, line {gap}: a row of empty cells counts as no event", stacklevel=2)
+                    warned = gap
                 yield line, row
 
     def read(self, name: str, entries: range) -> Array:
@@ -146,18 +154,19 @@ def _opened(path: str) -> Iterator[TextIO]:
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """The rows that are not empty."""
+    """The rows that have a cell."""
     reader = csv.reader(
         map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
     )
-    return ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+    return ((reader.line_num, row) for row in reader if row)
 
 
 def _sample(lines: Iterable[str], separator: str) -> list[Row]:
     """The first rows, up to one that is too long for a cell, as a wide row is with the wrong separator."""
     rows, lines = [], (line.removeprefix("# ") for line in lines)  # as numpy.savetxt marks a header
     with contextlib.suppress(csv.Error):
-        for line, row in itertools.islice(_rows(lines, separator), _SAMPLED_ROWS):
+        filled = ((line, row) for line, row in _rows(lines, separator) if any(map(str.strip, row)))
+        for line, row in itertools.islice(filled, _SAMPLED_ROWS):
             rows.append((line, [cell.strip() for cell in row]))
     return rows
 

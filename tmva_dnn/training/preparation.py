@@ -24,12 +24,10 @@ from .team import Team, dealt
 def feed(
     blueprint: Blueprint, sample: Sample, validation: Any, placement: Placement, team: Team, *, fingerprinted: bool
 ) -> Feed:
-    """A count of validation events is one for all ranks together."""
+    """The events of this rank, ready for the loop."""
     counts = team.gather(len(sample))
     with team.together():
-        if team.size > 1 and isinstance(validation, numbers.Integral):
-            validation = int(dealt(counts, team.rank, np.array(held_out_count(validation, sum(counts)))))
-        training, held_out = split(blueprint, sample, validation)
+        training, held_out = _split(blueprint, sample, validation, held_out_count(validation, counts, team.rank))
     if any(team.gather(held_out is not None)):
         held_out = held_out or Part(sample, np.arange(0))
     blueprint = fit_transforms(blueprint, InMemory(training), placement, team)
@@ -49,35 +47,39 @@ def feed(
     )
 
 
-def split(blueprint: Blueprint, sample: Sample, validation: Any) -> tuple[Part, Part | None]:
-    """The training and the validation events. A share or count is drawn at random, the same in every fit."""
-    everything = Part(sample, np.arange(len(sample)))
-    if is_dataset(validation):
-        return everything, _separate(blueprint, sample, [validation, None])
-    if isinstance(validation, tuple | list) and 2 <= len(validation) <= 4:
-        return everything, _separate(blueprint, sample, validation)
-    count = held_out_count(validation, len(sample))
+def _split(blueprint: Blueprint, sample: Sample, validation: Any, count: int) -> tuple[Part, Part | None]:
+    """The training and the validation events. `count` of them are drawn at random, the same in every fit."""
     if not count:
-        return everything, None
+        separate = _separate(blueprint, sample, validation) if is_separate(validation) else None
+        return Part(sample, np.arange(len(sample))), separate
     held = np.random.default_rng([blueprint.seed, 0]).permutation(len(sample)) < count
     return Part(sample, np.flatnonzero(~held)), Part(sample, np.flatnonzero(held))
 
 
-def _separate(blueprint: Blueprint, training: Sample, given: Sequence[Any]) -> Part:
-    x, y, weights, lengths = (*given, None, None)[:4]
+def _separate(blueprint: Blueprint, training: Sample, validation: Any) -> Part:
+    given = [validation] if is_dataset(validation) else validation
     try:
-        other = Sample.of(blueprint, training.targets.shape[1:], x, y, weights, lengths, labels=training.labels)
+        other = Sample.of(blueprint, training.targets.shape[1:], *given, labels=training.labels)
     except Error as error:
         raise type(error)(f"validation: {error}") from None
     check_same_lengths(training, other)
     return Part(other, np.arange(len(other)))
 
 
-def held_out_count(validation: Any, events: int) -> int:
-    if validation is None or (isinstance(validation, numbers.Real) and not validation):
+def is_separate(validation: Any) -> bool:
+    """Whether validation has events of its own."""
+    return is_dataset(validation) or (isinstance(validation, tuple | list) and 2 <= len(validation) <= 4)
+
+
+def held_out_count(validation: Any, counts: list[int], rank: int) -> int:
+    """How many of this rank's events are for validation, given those of every rank. A count is for all together."""
+    events = counts[rank]
+    if validation is None or is_separate(validation) or (isinstance(validation, numbers.Real) and not validation):
         return 0
     if isinstance(validation, numbers.Integral) and validation is not True and int(validation) > 0:
         count = int(validation)
+        if count < sum(counts):
+            count = int(dealt(counts, rank, np.array(count)))
     elif isinstance(validation, numbers.Real) and 0 < float(validation) < 1:
         count = max(min(round(float(validation) * events), events - 1), 1)
     else:
@@ -101,7 +103,7 @@ def fit_transforms(blueprint: Blueprint, stream: Stream, placement: Placement, t
             x = part.sample.targets if name is None else part.sample.inputs[name]
             through = through or _through(earlier, x.shape[1:], blueprint.dtype, placement)
             lengths = None if name is None else part.sample.lengths.get(name)
-            own = step.summary(through(x), _fitting_weights(step, part, blueprint.task), lengths)
+            own = step.summary(through(x), _fitting_weights(step, part), lengths)
             total = total + own if total and own else total or own
             del part, x
         return total
@@ -152,12 +154,12 @@ def _through(
     return lambda x: runner.run([x])[0]
 
 
-def _fitting_weights(step: Transform, part: Part, task: str) -> Array:
+def _fitting_weights(step: Transform, part: Part) -> Array:
     """Zero for the events that a transform must not see."""
-    targets, weights = part.sample.targets, np.zeros(len(part.sample))
+    weights = np.zeros(len(part.sample))
     weights[part.rows] = part.sample.weights[part.rows]
     if step.fit_class is not None:
-        weights[(targets.argmax(1) if task == "multiclass" else targets[:, 0] > 0.5) != step.fit_class] = 0
+        weights[part.sample.classes != step.fit_class] = 0
     return weights
 
 

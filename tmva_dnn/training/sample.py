@@ -39,6 +39,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weights)
 
+    @property
+    def classes(self) -> Array:
+        """In a classification, the number of each event's class."""
+        return self.targets.argmax(1) if self.targets.shape[1] > 1 else (self.targets[:, 0] > 0.5).astype(np.int64)
+
     @staticmethod
     def of(
         blueprint: Blueprint,

@@ -5,7 +5,6 @@ from which every epoch reads.
 """
 
 import contextlib
-import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,13 +17,11 @@ from ..data.dataset import Dataset
 from ..data.matching import TrainingEvents
 from ..errors import OptionError
 from ..labels import Labels
-from ..records import Array
 from . import preparation
 from .feed import Feed
 from .loop import Settings
 from .sample import Sample, check_classes, check_same_lengths
 from .scratch import OnDisk, Scratch, in_proportion
-from .team import dealt
 
 if TYPE_CHECKING:
     from ..network import Network
@@ -45,11 +42,10 @@ def feed(network: "Network", data: Dataset, settings: Settings, memory: Any) -> 
     with team.together():
         if not settings.shuffle:
             raise OptionError("shuffle=False needs all events in memory; raise memory, or shuffle")
-        separate = isinstance(validation, Dataset | tuple | list)
-        held = 0 if separate else _held_out(validation, counts, team.rank)
+        held = preparation.held_out_count(validation, counts, team.rank)
         whole = _copied(network, data, network.labels, run, [blueprint.seed, 0, team.rank])
         training, held_out = _divided(whole, held)
-        if separate:
+        if preparation.is_separate(validation):
             held_out = _copied(network, validation, whole.scratch.like.labels, run, [blueprint.seed])
             check_same_lengths(whole.scratch.like, held_out.scratch.like)
     streams = [training, held_out] if any(team.gather(held_out.events > 0)) else [training]
@@ -58,17 +54,11 @@ def feed(network: "Network", data: Dataset, settings: Settings, memory: Any) -> 
     with team.together():
         for stream in streams:
             stream.weight = _rewritten(stream, transformed)
-    like, fingerprint = whole.scratch.like, hash(tuple((stream.events, stream.scratch.checksum) for stream in streams))
+    like = whole.scratch.like
+    fingerprint = hash(tuple((each.events, each.scratch.checksum, np.float32(each.weight)) for each in streams))
     return Feed(
         blueprint, like.labels, tuple(like.lengths), training, held_out if len(streams) > 1 else None, fingerprint
     )
-
-
-def _held_out(validation: Any, counts: list[int], rank: int) -> int:
-    """A count is one for all ranks together."""
-    if isinstance(validation, numbers.Integral):
-        return int(dealt(counts, rank, np.array(preparation.held_out_count(validation, sum(counts)))))
-    return preparation.held_out_count(validation, counts[rank])
 
 
 def _copied(network: "Network", given: Any, labels: Labels, run: int, seed: list[int]) -> OnDisk:
@@ -80,14 +70,12 @@ def _copied(network: "Network", given: Any, labels: Labels, run: int, seed: list
         with contextlib.closing(ahead(events.chunks())) as chunks:
             scratch = Scratch(_checked(network, chunks), run, seed)
         factors = events.class_factors()
-    elif 2 <= len(given) <= 4:
-        scratch = Scratch(iter([Sample.of(blueprint, outputs, *given, labels=labels)]), run, seed)
     else:
-        raise OptionError("a tuple for validation must be (x, y[, sample_weight[, lengths]])")
+        scratch = Scratch(iter([Sample.of(blueprint, outputs, *given, labels=labels)]), run, seed)
     counts = np.array(scratch.runs)
     stream = OnDisk(scratch, np.cumsum(counts) - counts, counts, max(run // _WINDOWS_IN_A_RUN, 1))
     if factors is not None:
-        _rewritten(stream, lambda sample: replace(sample, weights=sample.weights * factors[_classes(sample.targets)]))
+        _rewritten(stream, lambda sample: replace(sample, weights=sample.weights * factors[sample.classes]))
     return stream
 
 
@@ -97,10 +85,6 @@ def _checked(network: "Network", chunks: Iterator[Any]) -> Iterator[Sample]:
         if events.y is not None:
             check_classes(blueprint, outputs, events.labels)
         yield Sample.of(blueprint, outputs, events.x, events.y, events.weights, events.lengths, labels=events.labels)
-
-
-def _classes(targets: Array) -> Array:
-    return targets.argmax(axis=1) if targets.shape[1] > 1 else targets[:, 0].astype(np.int64)
 
 
 def _divided(whole: OnDisk, held: int) -> tuple[OnDisk, OnDisk]:
