@@ -26,7 +26,7 @@ class Results:
     def tables(self):
         for title, rows in self._kinds.items():
             contenders = list(dict.fromkeys(name for figures in rows.values() for name in figures))
-            ratios = {row: _ratio(figures) for row, figures in rows.items()}
+            ratios = {row: ratio(figures) for row, figures in rows.items()}
             lines = [(title, *contenders, "ratio")]
             for row, figures in rows.items():
                 lines.append((row, *(_number(figures.get(name)) for name in contenders), _number(ratios[row])))
@@ -38,7 +38,7 @@ class Results:
             yield table(lines)
 
 
-def _ratio(figures):
+def ratio(figures):
     others = [value for name, value in figures.items() if name != US]
     return min(others) / figures[US] if others and figures.get(US) else None
 

@@ -1,7 +1,7 @@
 """Binds a plan to memory, and turns its steps into the command lists that the runtime runs."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from ...errors import UnsupportedError
@@ -130,12 +130,13 @@ class Compiled:
     def bases(self, scratchpad: Array, tensors: Sequence[Any], workspace: Array | None = None) -> list[Any]:
         return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, scratchpad, *tensors]
 
-    @contextmanager
-    def guarded(self, scratchpad: Array, callers: int = 1) -> Iterator[None]:
+    def guarded(self, scratchpad: Array, callers: int = 1) -> AbstractContextManager[None]:
         """In debug mode, poison the scratchpad before a run and check its guards afterwards."""
-        starts = [
-            caller * self.arenas.scratchpad_bytes for caller in range(callers if self.target.options.debug else 0)
-        ]
+        return self._guarding(scratchpad, callers) if self.target.options.debug else nullcontext()
+
+    @contextmanager
+    def _guarding(self, scratchpad: Array, callers: int) -> Iterator[None]:
+        starts = [caller * self.arenas.scratchpad_bytes for caller in range(callers)]
         parts = [part for start in starts for part in self.arenas.parts(scratchpad[start:])]
         for arena, buffer in parts:
             arena.poison(buffer)

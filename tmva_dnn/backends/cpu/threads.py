@@ -1,6 +1,7 @@
 """The one rule for how many threads to use."""
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
@@ -19,6 +20,7 @@ def available() -> int:
     return max(1, min(cores, *quotas(), int(asked) if asked.isdecimal() else cores))
 
 
+@functools.cache
 def quotas(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> list[int]:
     """The CPU quotas, in whole cores, of this process's control groups and their ancestors."""
     found = []

@@ -12,6 +12,7 @@ from ...base import Problem
 from .base import Command, CpuKernel, Operands, Target, extent
 
 _MOST_AXES = 7
+_REDUCTIONS = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}
 
 
 class View(NamedTuple):
@@ -248,18 +249,17 @@ class Reduce(Walking):
         axes = problem.op.axes
         if not axes or any(size != 1 for size in problem.output.shape[axes[0] : axes[-1]]):
             return "its axes are not neighbours"
-        if problem.output.dtype not in FLOATS and (problem.op.kind != "sum" or not problem.output.per_event):
-            return "of integers it takes only sums within an event"
+        if problem.output.dtype not in FLOATS and (problem.op.kind == "mean" or not problem.output.per_event):
+            return "it reduces integers only within an event, and not to their mean"
         return super().declines(problem, backend)
 
     def forward(self, o: Operands) -> list[Command]:
         op, x, y = self.problem.op, self.problem.input(0), self.problem.output
+        operation, start = _REDUCTIONS.get(op.kind, ("add", 0))
         if self.dtype not in FLOATS:
-            sums, zero = View(o.outputs[0], strides(y)), View(self.table([0], self.dtype), [0] * y.rank)
-            return [self.walk("copy", y, sums, zero), self.walk("add", x, sums, sums, *self.broadcast(o, 0))]
-        operation, start = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}.get(
-            op.kind, ("add", 0)
-        )
+            result, (given,) = View(o.outputs[0], strides(y)), self.broadcast(o, 0)
+            first = given if math.isinf(start) else View(self.table([start], self.dtype), [0] * y.rank)
+            return [self.walk("copy", y, result, first), self.walk(operation, x, result, result, given)]
         inner: Shape = x.shape[op.axes[-1] + 1 :]
         sizes = {"outer": extent(x, op.axes[0]), "middle": self._middle, "inner": x.shaped(*inner).count(1)}
         fields = {"operation": self.native.OPERATIONS.index(operation), "start": start, "gain": self._gain}
