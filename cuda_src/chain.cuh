@@ -28,12 +28,17 @@ constexpr int DEPTH = sizeof(LAYERS) / sizeof(Layer), EVENTS = 16, WARPS = THREA
 // A matrix in shared memory. Its pitch leaves REMAINDER by 16, which spreads a fragment over the banks.
 template <int START, int ROWS, int COLUMNS, int REMAINDER> struct Sheet {
     static constexpr int PITCH = (COLUMNS - REMAINDER + 15) / 16 * 16 + REMAINDER, END = START + ROWS * PITCH;
-    static INLINE real& at(int row, int column) { return shared_memory()[START + row * PITCH + column]; }
+    static INLINE real& at(int row, int column, int shift = 0) {
+        return shared_memory()[START + row * PITCH + column + shift];
+    }
 };
 
 constexpr __host__ __device__ int padded(int size, int multiple = 16) {
     return (size + multiple - 1) / multiple * multiple;
 }
+
+// Fragments side by side share the work of cutting their left operand, as long as four warps still have some.
+constexpr __host__ __device__ int fragments_at_once(int columns) { return columns >= 64 && columns % 16 == 0 ? 2 : 1; }
 
 template <int L> struct Level;
 
@@ -56,6 +61,21 @@ template <int L> struct Level {
     static constexpr int END = Slopes::END;
 };
 
+// A step's code must stay in the instruction cache, so a run of equal hidden layers shares one copy of it. Their
+// sheets lie PERIOD apart. This gives the last layer of the run that starts at L and goes in the direction STEP.
+template <int L, int STEP> constexpr __host__ __device__ int end_of_run() {
+    if constexpr (L > 0 && L + STEP > 0 && L + STEP < DEPTH) {
+        constexpr Layer a = LAYERS[L], b = LAYERS[L + STEP];
+        constexpr bool same_function = a.function.kind == b.function.kind && a.function.alpha == b.function.alpha &&
+                                       a.function.beta == b.function.beta;
+        constexpr bool same_shape = a.inputs == b.inputs && a.outputs == b.outputs;
+        if constexpr (same_shape && same_function && !a.threshold && !b.threshold) return end_of_run<L + STEP, STEP>();
+    }
+    return L;
+}
+
+template <int L> constexpr int PERIOD = Level<L>::END - Level<L - 1>::END;
+
 using First = Level<0>;
 using Last = Level<DEPTH - 1>;
 
@@ -64,63 +84,47 @@ INLINE void clear_shared(int count) {
     __syncthreads();
 }
 
-// The last 256 threads do this, which in a larger block are the least busy. Every thread closes a group of copies.
-template <int L> INLINE void fetch_weights(const Chain& chain, bool wanted) {
-    if constexpr (L < DEPTH) {
-        using This = Level<L>;
-        constexpr int FETCHERS = 256, WIDEST = 16 / sizeof(real), WIDTH = This::OUTPUTS % WIDEST ? 1 : WIDEST;
-        const unsigned own = threadIdx.x - (THREADS - FETCHERS);
-        if (wanted && own < FETCHERS) {
-#pragma unroll 4
-            for (unsigned i = own * WIDTH; i < This::INPUTS * This::OUTPUTS; i += FETCHERS * WIDTH)
-                start_copy<WIDTH, false>(&This::Weights::at(i / This::OUTPUTS, i % This::OUTPUTS),
-                                         {chain.weights[L] + i});
-            for (int i = own * WIDTH; chain.biases[L] && i < This::OUTPUTS; i += FETCHERS * WIDTH)
-                start_copy<WIDTH, false>(&This::Weights::at(This::DEEP, i), {chain.biases[L] + i});
-        }
-    }
-    close_copies();
-}
-
 // Fills a sheet with rows of `source`. row_of(event) is negative for a row of zeros.
 template <class Into, int COLUMNS, class Rows> INLINE void fetch_rows(const real* source, Rows row_of) {
+#pragma unroll 1
     for (unsigned i = threadIdx.x; i < EVENTS * COLUMNS; i += THREADS) {
         const long long row = row_of(i / COLUMNS);
         start_copy<1>(&Into::at(i / COLUMNS, i % COLUMNS), {source + row * COLUMNS + i % COLUMNS, row >= 0});
     }
 }
 
-// Waits for the tile's rows. If it `fetches`, the weights arrive two layers ahead of their use.
-template <int L = 0>
-INLINE void forward(const Chain& chain, bool fetches, int first_event, const StepState& state, int later) {
+template <int L> INLINE void forward_layer(int shift, int first_event, const StepState& state, int later) {
     using This = Level<L>;
     constexpr Layer layer = LAYERS[L];
-    if constexpr (L == 0) {
-        fetch_weights<0>(chain, fetches);
-        fetch_weights<1>(chain, fetches);
-        await_copies<1>();
-    }
-    fetch_weights<L + 2>(chain, fetches);
-    for (int first = threadIdx.x / WARP * 8; first < This::USED; first += WARPS * 8) {
-        real z[1][4];
+    constexpr int COUNT =
+        TRAINING ? 1 : fragments_at_once(This::USED);  // In training a block has the processor to itself.
+#pragma unroll 1
+    for (int first = threadIdx.x / WARP * COUNT * 8; first < This::USED; first += WARPS * COUNT * 8) {
+        real z[COUNT][4];
 #pragma unroll
-        for (int n = 0; n < 4; n++) z[0][n] = This::Weights::at(This::DEEP, first + fragment_column(n));
-        multiply_strip<This::DEEP>(
-            z, [](int row, int k) { return This::X::at(row, k); },
-            [&](int column, int k) { return This::Weights::at(k, first + column); });
+        for (int n = 0; n < COUNT * 4; n++)
+            z[n / 4][n % 4] = This::Weights::at(This::DEEP, first + strip_column(n), shift);
+        multiply_strip<This::DEEP, !TRAINING>(
+            z, [&](int row, int k) { return This::X::at(row, k, shift); },
+            [&](int column, int k) { return This::Weights::at(k, first + column, shift); });
 #pragma unroll
-        for (int n = 0; n < 4; n++) {
-            const int row = fragment_row(n), column = first + fragment_column(n);
+        for (int n = 0; n < COUNT * 4; n++) {
+            const int row = fragment_row(n % 4), column = first + strip_column(n);
             const unsigned element = (first_event + row) * This::OUTPUTS + column;
             const bool inside = This::OUTPUTS == This::USED || column < This::OUTPUTS;
             const bool kept =
                 inside && (!layer.threshold || is_kept(element, layer.threshold, layer.stream, state, later));
-            const real y = activate(layer.function, z[0][n]);
-            This::Y::at(row, column) = kept ? y * real(layer.gain) : 0;
-            if (TRAINING)
-                This::Slopes::at(row, column) = kept ? slope(layer.function, z[0][n], y) * real(layer.gain) : 0;
+            const real sum = z[n / 4][n % 4], y = activate(layer.function, sum), gain = layer.gain;
+            This::Y::at(row, column, shift) = kept ? y * gain : 0;
+            if (TRAINING) This::Slopes::at(row, column, shift) = kept ? slope(layer.function, sum, y) * gain : 0;
         }
     }
-    await_copies<1>();
-    if constexpr (L + 1 < DEPTH) forward<L + 1>(chain, fetches, first_event, state, later);
+    __syncthreads();
+}
+
+template <int L = 0> INLINE void forward(int first_event, const StepState& state, int later) {
+    constexpr int LAST = end_of_run<L, 1>();
+#pragma unroll 1
+    for (int n = 0; n <= LAST - L; n++) forward_layer<L>(n * PERIOD<L>, first_event, state, later);
+    if constexpr (LAST + 1 < DEPTH) forward<LAST + 1>(first_event, state, later);
 }

@@ -8,10 +8,11 @@
 // Which row and column of a fragment a thread's n-th sum is.
 INLINE int fragment_row(int n) { return threadIdx.x % WARP / 4 + n / 2 * 8; }
 INLINE int fragment_column(int n) { return threadIdx.x % 4 * 2 + n % 2; }
+INLINE int strip_column(int n) { return n / 4 * 8 + fragment_column(n); }
 
 #if TENSOR_PRODUCTS
 
-// A float32 as the sum of two TF32 numbers, good to 2^-22. Infinity gives NaN, which the caller repairs.
+// A float32 as the sum of two TF32 numbers, good to 2^-22. The low piece of infinity is NaN.
 template <int COUNT> struct Pieces {
     unsigned high[COUNT], low[COUNT];
 
@@ -23,6 +24,14 @@ template <int COUNT> struct Pieces {
         low[i] = __float_as_uint(x - __uint_as_float(high[i]));
 #endif
     }
+
+    // Quicker, as the tensor cores drop the low bits themselves, and good to 2^-21. It is for one of the two operands
+    // only, so that the product of the low pieces, which is left out, has no bias.
+    INLINE void set_unrounded(int i, float x) {
+        if (TENSOR_PRODUCTS == 1) return set(i, x);
+        high[i] = __float_as_uint(x);
+        low[i] = __float_as_uint(x - __uint_as_float(high[i] & 0xffffe000));
+    }
 };
 
 INLINE void tensor_product(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
@@ -33,8 +42,10 @@ INLINE void tensor_product(float (&sums)[4], const unsigned (&a)[4], const unsig
 
 #endif
 
-// Adds a(row, k) b(column, k) over DEPTH, a multiple of 8, to a strip of COUNT fragments side by side.
-template <int DEPTH, int COUNT, class A, class B> INLINE void multiply_strip(real (&sums)[COUNT][4], A a, B b) {
+// Adds a(row, k) b(column, k) over DEPTH, a multiple of 8, to a strip of COUNT fragments side by side. Unless it
+// KEEPS_INFINITY, an infinite sum may come out as NaN.
+template <int DEPTH, bool KEEPS_INFINITY = true, int COUNT, class A, class B>
+INLINE void multiply_strip(real (&sums)[COUNT][4], A a, B b) {
 #if TENSOR_PRODUCTS
     const int group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
 #pragma unroll
@@ -48,7 +59,7 @@ template <int DEPTH, int COUNT, class A, class B> INLINE void multiply_strip(rea
             if (first + i * 8 >= DEPTH) break;
             Pieces<4> left;
 #pragma unroll
-            for (int n = 0; n < 4; n++) left.set(n, given[i][n]);
+            for (int n = 0; n < 4; n++) left.set_unrounded(n, given[i][n]);
 #pragma unroll
             for (int j = 0; j < COUNT; j++) {
                 Pieces<2> right;
@@ -62,7 +73,8 @@ template <int DEPTH, int COUNT, class A, class B> INLINE void multiply_strip(rea
 #pragma unroll
         for (int n = 0; n < COUNT * 4; n++) {
             const float most = large[n / 4][n % 4];
-            sums[n / 4][n % 4] += isinf(most) ? most : most + (small[0][n / 4][n % 4] + small[1][n / 4][n % 4]);
+            sums[n / 4][n % 4] +=
+                KEEPS_INFINITY && isinf(most) ? most : most + (small[0][n / 4][n % 4] + small[1][n / 4][n % 4]);
         }
     }
 #else

@@ -78,15 +78,16 @@ struct Columns {
 
 INLINE void forward(const Columns& columns, const Unit& cell, int row, bool owns) {
     State state = cell.start();
+    real coming[GATES];
+    cell.load_gates(cell.step(0), coming);
 #pragma unroll 1
     for (int turn = 0; turn < cell.s.steps; turn++) {
         real a[GATES], products[GATES];
-        if (owns) {
-            board().term(row, cell.unit) = state.h;
-            cell.load_gates(cell.step(turn), a);
-        }
+        if (owns) board().term(row, cell.unit) = state.h;
         columns.multiply();
         if (!owns) continue;
+        for (int g = 0; g < GATES; g++) a[g] = coming[g];
+        if (turn + 1 < cell.s.steps) cell.load_gates(cell.step(turn + 1), coming);
         for (int g = 0; g < GATES; g++) products[g] = board().product(row, g * HIDDEN + cell.unit);
         cell.advance(cell.step(turn), a, products, state);
     }

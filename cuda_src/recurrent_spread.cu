@@ -55,7 +55,7 @@ KERNEL spread_forward(const real* weights, real* exchange, unsigned* arrivals, S
                 [&](int column, int k) { return board().weights[warp * SHARE + k][column]; });
 #pragma unroll
             for (int n = 0; n < COLUMNS / 2; n++)
-                board().products[warp][fragment_row(n % 4)][n / 4 * 8 + fragment_column(n)] = sums[n / 4][n % 4];
+                board().products[warp][fragment_row(n % 4)][strip_column(n)] = sums[n / 4][n % 4];
             __syncthreads();
 #pragma unroll
             for (int n = 0; n < WARPS * GATES; n++)
@@ -91,8 +91,8 @@ KERNEL spread_backward(const real* weights, real* exchange, unsigned* arrivals, 
                 [&](int column, int k) { return board().weights[warp * SHARE + column][k]; });
 #pragma unroll
             for (int n = 0; n < SHARE / 2; n += 2) {
-                real* const to = shares + (blockIdx.x * EVENTS + fragment_row(n % 4)) * PADDED + warp * SHARE +
-                                 n / 4 * 8 + fragment_column(n);
+                real* const to =
+                    shares + (blockIdx.x * EVENTS + fragment_row(n % 4)) * PADDED + warp * SHARE + strip_column(n);
                 *reinterpret_cast<Run<real, 2>*>(to) = {sums[n / 4][n % 4], sums[n / 4][n % 4 + 1]};
             }
             barrier.arrive();

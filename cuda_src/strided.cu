@@ -103,7 +103,7 @@ KERNEL reduce(const real* a, real* y, double divisor, int kind, int lanes, Walk 
     if (lane == 0) y[result] = divisor == 1 ? real(total) : real(total / divisor);
 }
 
-KERNEL fill(real* y, int count, int value) {
+KERNEL fill(real* y, int count, double value) {
     await_inputs();
     if (thread_number() < count) y[thread_number()] = value;
 }

@@ -69,7 +69,7 @@ template <class A, class B> INLINE void multiply_eight(Fragments& sums, A a, B b
     for (int i = 0; i < DOWN; i++) {
         Pieces<4> left;
 #pragma unroll
-        for (int n = 0; n < 4; n++) left.set(n, a(seat.row + i * 16 + n % 2 * 8, k + n / 2 * 4));
+        for (int n = 0; n < 4; n++) left.set_unrounded(n, a(seat.row + i * 16 + n % 2 * 8, k + n / 2 * 4));
 #if TENSOR_PRODUCTS == 3
 #pragma unroll
         for (int j = 0; j < ACROSS; j++) tensor_product(sums[i][j], left.low, right[j].high);

@@ -193,6 +193,7 @@ def test_a_recurrent_primitive_takes_the_weights_of_a_layer(architecture):
 
 @pytest.mark.parametrize("time_first", [False, True])
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("architecture", ["numpy", "cpu"], indirect=True)
 def test_int8_takes_and_gives_floats_or_codes(cell, time_first, architecture):
     settings = {"time_first": time_first, "lengths": True, "states": True}
     exact = p.Recurrent((4, 4, 3), cell, 19, 2, "bidirectional", **settings)

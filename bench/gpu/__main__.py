@@ -76,7 +76,7 @@ def inference(contender, workload):
         return (time.perf_counter() - start) / calls
 
     def measure():
-        calls = math.ceil(_ROUND_SECONDS / seconds(3))
+        calls = math.ceil(_ROUND_SECONDS / min(seconds(3), seconds(3)))
         return statistics.median(seconds(calls) for _ in range(5 if workload in WORKLOADS else 1))
 
     return measure

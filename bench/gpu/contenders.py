@@ -67,8 +67,8 @@ class PyTorch:
         start = {name: values.clone() for name, values in model.state_dict().items()}
         optimizer, loss_of = pytorch._optimizer(workload.optimizer, model.parameters()), pytorch._LOSSES[workload.task]
         optimizer.param_groups[0]["capturable"] = True
-        if isinstance(optimizer, torch.optim.Adagrad):
-            optimizer.param_groups[0] |= {"fused": False, "foreach": True}  # It is fused for the CPU only.
+        if isinstance(optimizer, torch.optim.Adagrad):  # It is fused for the CPU only.
+            optimizer = torch.optim.Adagrad(model.parameters(), workload.optimizer.learning_rate, foreach=True)
         columns = _on_device(workload, x, **self.layout)
         y = torch.from_numpy(y[:, None] if workload.task == "binary" else y).cuda()
         order = torch.arange(len(x), device="cuda").reshape(-1, batch)

@@ -91,8 +91,8 @@ STUDIES = [
         "multiclass",
         batch=128,
     ),
-    Study("resident-grid", [td.Dense(33, "tanh"), td.Dense(2, bias=False)], (19,), "regression", batch=300),
-    Study("resident-rounds", [td.Dense(9, "sigmoid"), td.Dense(1)], (3,), batch=5000),
+    Study("resident-grid", [*[td.Dense(19, "tanh")] * 4, td.Dense(2, bias=False)], (19,), "regression", batch=300),
+    Study("resident-many", [*[td.Dense(64, "tanh")] * 3, td.Dense(1)], (3,), batch=600),
 ]
 
 

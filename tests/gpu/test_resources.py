@@ -121,3 +121,10 @@ def test_compute_sanitizer_is_clean(tool):
     ]
     done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[:4000] + done.stderr[-2000:]
+
+
+def test_int8_is_declined_by_name(gpu):
+    net = td.Network([td.LSTM(4), td.Dense(1)], (3, 2), architecture="numpy")
+    x = np.random.default_rng(0).standard_normal((20, 3, 2))
+    with pytest.raises(td.UnsupportedError, match="int8 runs on the CPU only"):
+        net.quantize(x).to(gpu).predict(x)

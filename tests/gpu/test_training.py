@@ -31,13 +31,32 @@ def test_many_steps_agree_with_numpy_and_streaming_changes_nothing(name, gpu):
     assert_close(streamed, resident, name, slack=0)
 
 
+def test_shuffling_ahead_gives_the_same_order(device):
+    x = np.random.default_rng(0).standard_normal((12_000, 6), np.float32)
+    weights = []
+    for architecture in ("cuda", "numpy"):
+        net = td.Network(*NETWORKS["resident"], architecture=architecture)
+        net.fit(x, x[:, 0] > 0, epochs=3, batch_size=500, optimizer=td.SGD(0.1), validation=None, progress=False)
+        weights.append(net.get_weights())
+    assert_close(*weights, "", slack=10)
+
+
 def test_steps_are_replayed_not_launched(device, monkeypatch):
     from tmva_dnn.backends.cuda.replay import Replay
 
     replays, run = [], Replay.run
-    monkeypatch.setattr(Replay, "run", lambda self: (replays.append(self), run(self)))
+    monkeypatch.setattr(Replay, "run", lambda self, *arguments: (replays.append(self), run(self, *arguments)))
     fitted("replayed", "cuda")
     assert len(set(replays)) <= 4 and len(replays) > 10
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_repeated_predictions_follow_their_inputs(name, gpu):
+    """They are replayed after a few calls, and a larger call in between moves the arena."""
+    net, reference = (td.Network(*NETWORKS[name], architecture=architecture) for architecture in (gpu, "numpy"))
+    for seed, events in enumerate([20] * 6 + [900] + [20] * 6):
+        x = np.random.default_rng(seed).standard_normal((events, *NETWORKS[name][1]), np.float32)
+        assert_close({"y": net.predict(x)}, {"y": reference.predict(x)}, seed)
 
 
 def test_a_command_waits_only_for_those_that_touch_its_memory(device):

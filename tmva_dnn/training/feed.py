@@ -1,8 +1,9 @@
 """How the loop gets its events: in parts that may all lie in memory, or come from disk one after another."""
 
+import functools
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -52,11 +53,13 @@ class InMemory:
 
     def foresee(self, seed: Sequence[int]) -> None:
         """Shuffle for a later pass on another thread, which pays while the host only waits for a GPU."""
+        self._foreseen = {tuple(seed): self._helper.submit(self._shuffled, seed).result}
+
+    @functools.cached_property
+    def _helper(self) -> Any:
         from concurrent.futures import ThreadPoolExecutor
 
-        pool = ThreadPoolExecutor(1)
-        self._foreseen = {tuple(seed): pool.submit(self._shuffled, seed).result}
-        pool.shutdown(wait=False)
+        return ThreadPoolExecutor(1)
 
     def parts(self, seed: Sequence[int] | None) -> Generator[Part, None, None]:
         foreseen = self._foreseen.pop(tuple(seed or ()), None)

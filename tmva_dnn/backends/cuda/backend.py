@@ -39,9 +39,9 @@ class CudaBackend(Backend):
         options.allow(
             self.name, precision=("full", "tf32"), **{name: ("auto", *known) for name, known in ALGORITHMS.items()}
         )
-        self.device = open_device(options.device or 0)
-        if not importlib.util.find_spec("pycuda"):
+        if not importlib.util.find_spec("pycuda"):  # Importing it takes time, and a warm cache does without.
             require("pycuda", "cuda")
+        self.device = open_device(options.device or 0)
         find_nvcc()
         if options.precision == "tf32" and self.device.capability < (8, 0):
             raise OptionError(f"precision='tf32' needs compute capability 8.0, which the {self.device.name} lacks")

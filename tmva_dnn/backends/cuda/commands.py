@@ -21,7 +21,7 @@ Region = tuple[str, int, int]
 class Ref:
     """A place in the buffer named `base`, inside the bytes from `start` to `end`. Adding moves it by elements.
 
-    Without a base these are addresses, of memory that no step changes.
+    Without a base these are addresses. An operand of a product that has none is a constant.
     """
 
     base: str
@@ -47,10 +47,11 @@ def absolute(array: DeviceArray) -> Ref:
 
 
 class Command(ABC):
-    """`reads` and `writes` tell a graph which commands must wait for which."""
+    """`reads` and `writes` tell a graph which commands must wait for which. An `idle` one has nothing to do."""
 
     reads: list[Region]
     writes: list[Region]
+    idle = False
 
     @abstractmethod
     def run(self, device: Device, bases: Bases, stream: Any) -> None: ...
@@ -79,7 +80,7 @@ class Launch(Command):
         self._pointers: list[tuple[int, str, int]] = []
         self._ready: tuple[Any, Any] | None = None
         self._stream: Any = None
-        self._idle, self._repeats = 0 in shape.grid, True
+        self.idle, self._repeats = 0 in shape.grid, True
         for key, value in arguments.items():
             offset, code, length, written = signature.fields[key]
             values = value if length else (value,)
@@ -99,7 +100,7 @@ class Launch(Command):
         return self
 
     def run(self, device: Device, bases: Bases, stream: Any) -> None:
-        if self._idle:
+        if self.idle:
             return
         if self._ready is None:
             self._ready = self._configuration(device), Modules.of(device).function(self.unit, self.name)
@@ -110,7 +111,7 @@ class Launch(Command):
         if stream is not self._stream:
             configuration.hStream = self._stream = stream
         call(cu.cuLaunchKernelEx, configuration, function, ctypes.addressof(self._parameters), 0)
-        self._idle = not self._repeats
+        self.idle = not self._repeats
 
     def _configuration(self, device: Device) -> Any:
         shape, configuration, attributes = self.shape, cu.CUlaunchConfig(), []

@@ -35,7 +35,7 @@ def predecessors(commands: Sequence[Command]) -> list[list[int]]:
     return result
 
 
-class Replay:
+class Replay(Command):
     """Captures the commands on several streams. A command follows one of its predecessors on that one's stream."""
 
     def __init__(self, device: Device, commands: Sequence[Command], bases: Bases) -> None:
@@ -62,8 +62,9 @@ class Replay:
             cu.cuGraphDestroy(graph)
         weakref.finalize(self, device.release, cu.cuGraphExecDestroy, self._executable).atexit = False
 
-    def run(self) -> None:
-        call(cu.cuGraphLaunch, self._executable, STREAM)
+    def run(self, device: Device, bases: Bases, stream: Any = STREAM) -> None:
+        """The addresses are those of the capture."""
+        call(cu.cuGraphLaunch, self._executable, stream)
 
 
 def _queue(device: Device, commands: Sequence[Command], bases: Bases, lanes: list[Any], events: list[Any]) -> None:

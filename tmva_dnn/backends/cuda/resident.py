@@ -9,7 +9,7 @@ from ...schedule import Schedule
 from ..base import Objective
 from . import commands
 from .arrays import DeviceArray
-from .commands import Bases, Ref, Shape
+from .commands import Bases, Launch, Ref, Shape, absolute
 from .kernels import chain
 from .kernels.base import Family
 
@@ -60,6 +60,8 @@ class ResidentTraining:
             return "the network is not one chain of Dense layers with their activations and dropout"
         if objective.update.clip_norm:
             return "clip_norm needs the whole gradient before the update"
+        if objective.batch > chain.EVENTS * backend.device.processors:
+            return f"a batch has more than {chain.EVENTS} events for each processor"
         if not backend.device.cooperative:
             return "the device has no cooperative launches"
         if not chain.fits(found[0], Family(backend, schedule.types[schedule.graph.outputs[0]].dtype), training=True):
@@ -76,12 +78,16 @@ class ResidentTraining:
         found, self.family, self.device = _layers(schedule), family, family.backend.device
         assert found
         layers, arrays = found
-        blocks = min(max(-(-objective.batch // chain.EVENTS), _CLUSTER), self.device.processors)
-        quads = sum((layer.inputs + 1) * -(-layer.outputs // 4) for layer in layers)
-        clustered = objective.batch <= blocks * chain.EVENTS and blocks <= _CLUSTER and self.device.capability >= (9, 0)
+        tiles, quads = (
+            -(-objective.batch // chain.EVENTS),
+            sum((layer.inputs + 1) * -(-layer.outputs // 4) for layer in layers),
+        )
+        blocks = max(tiles, min(_CLUSTER, self.device.processors))
+        clustered = blocks <= _CLUSTER and self.device.capability >= (9, 0)
         shared_bytes = chain.shared_bytes(layers, family, training=True)
         self.shape = Shape((blocks,), _THREADS, shared_bytes, "cluster" if clustered else "grid")
-        self.parts = DeviceArray(self.device, (blocks, quads, 4), family.dtype)
+        self.exchange = DeviceArray(self.device, (1 + tiles, quads, 4), family.dtype).fill()
+        self._latest: tuple[int, Launch] | None = None
         self.settings = chain.settings(layers, family) | {
             "BLOCKS": blocks,
             "CLUSTERED": clustered,
@@ -91,16 +97,18 @@ class ResidentTraining:
         self.arguments = dataclasses.asdict(objective.update) | {
             "rule": 0,
             "batch": objective.batch,
-            "parts": Ref("parts", 0, self.parts.nbytes, family.item),
+            "exchange": absolute(self.exchange),
             "weights": [places[str(weight)] for weight, _ in arrays],
             "biases": [places[bias] if bias else None for _, bias in arrays],
         }
 
     def run(self, rows: int, refs: Mapping[str, Ref], bases: Bases) -> None:
         """Queue the steps for the rows in the control block."""
-        own = {
-            name: refs[name] for name in ("samples", "order", "paces", "totals", "arrivals", "flat", "first", "second")
-        }
-        arguments = self.arguments | own | {"state": refs["states"], "rows": rows}
-        launch = self.family.launch("chain_training", "train_chain", self.shape, self.settings, **arguments)
-        commands.run(self.device, [launch], {**bases, "parts": self.parts.address})
+        if self._latest is None or self._latest[0] != rows:
+            names = "samples", "order", "paces", "totals", "arrivals", "flat", "first", "second"
+            arguments = self.arguments | {name: refs[name] for name in names} | {"state": refs["states"], "rows": rows}
+            self._latest = (
+                rows,
+                self.family.launch("chain_training", "train_chain", self.shape, self.settings, **arguments),
+            )
+        commands.run(self.device, self._latest[1:], bases)

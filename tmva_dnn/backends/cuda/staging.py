@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ...errors import DataError
-from ...inputs import on_device
 from . import commands
 from .arrays import DeviceArray, Foreign, await_producers, dense, download, hold_producers, upload
 from .commands import Ref
@@ -29,7 +30,9 @@ class Staging:
         self._uploaded = False
 
     def address(self, array: Any, dtype: str, *, read: bool = True, written: bool = False) -> int:
-        given = Foreign(array) if on_device(array) else array
+        if type(array) is DeviceArray and array.device is self.device and array.dtype == dtype:
+            return array.address
+        given = array if isinstance(array, np.ndarray) else Foreign(array)
         if isinstance(given, Foreign):
             await_producers(self.device, [given])
             self._foreign.append(given)

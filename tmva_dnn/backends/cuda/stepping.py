@@ -91,7 +91,7 @@ class Stepper:
                 steps = self._unrolled[events] if rows >= self._unrolled[events] * batch else 1
                 if (events, steps) not in self._replays:
                     self._replays[events, steps] = Replay(program.device, self.commands(events, steps), self.bases)
-                self._replays[events, steps].run()
+                self._replays[events, steps].run(program.device, self.bases)
             taken(steps)
             rows -= events * steps
         program.check(self.bases)

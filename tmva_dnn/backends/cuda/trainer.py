@@ -114,7 +114,7 @@ class GpuTrainer(Trainer):
         if self.resident:
             steps = [step._replace(implementation=self.resident.name, declined=()) for step in plan.steps]
             steps = [step._replace(scratchpad_bytes=0, workspace_bytes=0, output_bytes=0) for step in steps]
-            return Explanation(plan.architecture, steps, self.resident.parts.nbytes)
+            return Explanation(plan.architecture, steps, self.resident.exchange.nbytes)
         *others, last = plan.steps
         note = f"{ResidentTraining.name} declined: {self.declined}"
         return Explanation(

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ....graph import ops
 from ....schedule import Memory
 from ...base import Problem
@@ -152,20 +154,23 @@ class Binary(Strided):
 class Reduce(Strided):
     op = ops.Reduce
 
-    @classmethod
-    def objection(cls, problem: Problem, backend: Any) -> str | None:
-        empty = any(problem.input(0).shape[axis] == 0 for axis in problem.op.axes)
-        return "an axis to be reduced is empty" if empty else super().objection(problem, backend)
-
     def forward(self, o: Operands) -> Commands:
         op = self.problem.op
+        if any(self.shape(o)[axis] == 0 for axis in op.axes):
+            value = (
+                math.nan
+                if op.kind == "mean"
+                else ops.Reduce(op.kind, (0,)).forward(ops.Call(), np.empty(0, self.dtype))[0]
+            )
+            yield walks.fill(self.family, o.y[0], math.prod(self.result(o)), float(value))
+            return
         kind = {"sum": "add", "mean": "add", "prod": "mul"}.get(op.kind, op.kind)
         yield walks.reduce(self.family, kind, self.shape(o), op.axes, o.x[0], o.y[0], self._divisor(o))
 
     def backward(self, o: Operands) -> Commands:
         shape = self.shape(o)
         yield walks.copy(self.family, shape, o.dy[0], walks.stretched(self.result(o), len(shape)), o.dx[0])
-        if self._divisor(o) != 1:
+        if self._divisor(o) > 1:
             yield self.scaled(o.dx[0], math.prod(shape), 1 / self._divisor(o))
 
     def _divisor(self, o: Operands) -> int:

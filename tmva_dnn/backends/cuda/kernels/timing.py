@@ -52,9 +52,9 @@ def _race(methods: Sequence[Method]) -> str:
         commands.run(device, queues[name], bases)
         replay, times = Replay(device, queues[name], bases), []
         for _ in range(_RUNS):
-            replay.run()
+            replay.run(device, bases)
             call(cu.cuEventRecord, start, STREAM)
-            replay.run()
+            replay.run(device, bases)
             call(cu.cuEventRecord, end, STREAM)
             call(cu.cuEventSynchronize, end)
             times.append(float(call(cu.cuEventElapsedTime, start, end)))

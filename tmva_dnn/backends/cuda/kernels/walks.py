@@ -60,7 +60,7 @@ def transpose(family: Family, shape: tuple[int, ...], order: Sequence[int], a: R
     return copy(family, [shape[axis] for axis in order], a, [strides[axis] for axis in order], b)
 
 
-def fill(family: Family, y: Ref, count: int, value: int = 0) -> Launch:
+def fill(family: Family, y: Ref, count: int, value: float = 0) -> Launch:
     return strided(family, "fill", count, y=y, count=count, value=value)
 
 
