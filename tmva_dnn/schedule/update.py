@@ -10,8 +10,6 @@ from ..graph import Graph
 from ..records import Array
 from .memory import allocate, round_up
 
-RULES = ("sgd", "adam", "adagrad", "rmsprop", "adadelta")
-
 
 class Parameters:
     """One flat buffer's layout: regularised weights, then the other trained arrays, then running statistics.

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ...records import Array, Record
 from ..tensor import Tensor
 
@@ -70,3 +72,8 @@ class Op(Record):
     def work(self, inputs: Operands, outputs: Operands, events: int) -> int:
         """An estimate of the multiply-adds of `forward`, for choosing threads and architectures."""
         return 4 * max((tensor.count(events) for tensor in (*inputs[:1], *outputs) if tensor), default=0)
+
+
+def column_sums(rows: Array) -> Any:
+    """The sums over the first of two axes, taken in float64. `einsum` is faster than `sum` for few columns."""
+    return np.einsum("ij->j", rows, dtype=np.float64).astype(rows.dtype)

@@ -12,9 +12,9 @@ from ...records import Array
 from ..sizes import known
 from ..tensor import Tensor, expect, expect_rank
 from ..windows import Window
-from .base import Arrays, Call, Operands
+from .base import Arrays, Call, Operands, column_sums
 from .dense import Affine
-from .images import from_last, image_sizes, output_sizes, slid, taps, to_last
+from .images import image_sizes, output_sizes, slid, taps
 from .pool import Pool
 
 _PATCH_ELEMENTS = 1 << 19
@@ -45,34 +45,53 @@ class Conv(Affine):
         return self.pool.infer(y) if self.pool else y
 
     def forward(self, call: Call, x: Array, weight: Array, *ending: Array | None) -> Any:
-        x = to_last(x, self.channels_last)
-        z = np.empty((len(x), *output_sizes(x, self.windows), weight.shape[-1]), x.dtype)
-        for events in self._chunks(z, weight):
-            np.matmul(self._patches(x[events]), self._grouped(weight), out=self._grouped(z[events]))
-        y = from_last(self.end(z, *ending), self.channels_last)
+        y = np.empty(slid(Tensor.of(x), self.windows, weight.shape[-1], self.channels_last).sized(0), x.dtype)
+        results = self._last(y)
+        for events, patches in self._patches(x):
+            z = np.empty(results[events].shape, x.dtype)
+            np.matmul(patches, self._grouped(weight), out=self._grouped(z))
+            results[events] = self.end(z, *ending)
         return self.pool.forward(call, y) if self.pool else y
 
     def backward(self, call: Call, x: Array, weight: Array, *ending: Array | None) -> Arrays:
-        x, dz = to_last(x, self.channels_last), to_last(self.before_ending(call), self.channels_last)
-        dx, dweight = np.zeros_like(x), np.zeros_like(weight)
-        for events in self._chunks(dz, weight):
-            part = self._grouped(dz[events])
-            self._grouped(dweight)[...] += self._patches(x[events]).transpose(0, 2, 1) @ part
+        dz = self._last(self.before_ending(call))
+        dx, dweight, dbias = np.empty_like(x), np.zeros_like(weight), np.zeros(weight.shape[-1])
+        places = list(taps(self._last(x), self.windows))
+        by_tap = self._by_group(weight.reshape(-1, *weight.shape[-2:])).transpose(1, 0, 3, 2).copy()
+        for events, patches in self._patches(x):
+            part = np.ascontiguousarray(dz[events])
+            dbias += column_sums(part.reshape(-1, part.shape[-1]))
+            self._grouped(dweight)[...] += patches.transpose(0, 2, 1) @ self._grouped(part)
             if call.wanted[0]:
-                patches = part @ self._grouped(weight).transpose(0, 2, 1)
-                patches = patches.reshape(self.groups, *dz[events].shape[:-1], -1, weight.shape[-2])
-                for tap, outputs, inputs in taps(x, self.windows):
-                    self._by_group(dx[events][inputs])[...] += patches[:, *outputs, tap]
-        return from_last(dx, self.channels_last), dweight, dz.reshape(-1, dz.shape[-1]).sum(0, dtype=np.float64)
+                shares = (self._grouped(part) @ by_tap).reshape(-1, self.groups, *part.shape[:-1], weight.shape[-2])
+                total = np.zeros(self._last(x[events]).shape, x.dtype)
+                by_group = self._by_group(total)
+                for tap, outputs, inputs in places:
+                    by_group[:, *inputs] += shares[tap, :, *outputs]
+                self._last(dx)[events] = total
+        return dx if call.wanted[0] else None, dweight, dbias
 
     def work(self, inputs: Operands, outputs: Operands, events: int) -> int:
         assert inputs[0] and inputs[1]
         return slid(inputs[0], self.windows, 1, self.channels_last).count(events) * inputs[1].count(1)
 
-    def _chunks(self, z: Array, weight: Array) -> Iterator[slice]:
-        """Runs of events whose patches stay in cache."""
-        step = max(1, _PATCH_ELEMENTS // (math.prod(z.shape[1:-1]) * math.prod(weight.shape[:-1]) * self.groups))
-        return (slice(first, first + step) for first in range(0, len(z), step))
+    def _patches(self, x: Array) -> Iterator[tuple[slice, Any]]:
+        """im2col, for runs of events that stay in cache: [groups, events * outputs, taps * channels / groups]."""
+        x = self._last(x)
+        sizes, count = output_sizes(x, self.windows), math.prod(window.kernel for window in self.windows)
+        step = max(1, min(len(x), _PATCH_ELEMENTS // (math.prod(sizes) * count * x.shape[-1])))
+        places, channels = list(taps(x, self.windows)), x.shape[-1] // self.groups
+        buffer: Any = np.zeros((self.groups, step, *sizes, count, channels), x.dtype)
+        for first in range(0, len(x), step):
+            part = self._by_group(np.ascontiguousarray(x[first : first + step]))
+            patches = buffer[:, : part.shape[1]]
+            for tap, outputs, inputs in places:
+                patches[:, *outputs, tap] = part[:, *inputs]
+            yield slice(first, first + step), patches.reshape(self.groups, -1, count * channels)
+
+    def _last(self, image: Array) -> Any:
+        """A view with the channels last."""
+        return image if self.channels_last else np.moveaxis(image, 1, -1)
 
     def _by_group(self, array: Array) -> Any:
         """A view [groups, ..., last axis / groups]."""
@@ -81,11 +100,3 @@ class Conv(Affine):
     def _grouped(self, array: Array) -> Any:
         """A view [groups, all leading axes, last axis / groups]."""
         return self._by_group(array.reshape(-1, array.shape[-1]))
-
-    def _patches(self, x: Array) -> Any:
-        """im2col: [groups, events * outputs, taps * channels / groups]."""
-        count, channels = math.prod(window.kernel for window in self.windows), x.shape[-1] // self.groups
-        patches: Any = np.zeros((self.groups, len(x), *output_sizes(x, self.windows), count, channels), x.dtype)
-        for tap, outputs, inputs in taps(x, self.windows):
-            patches[:, *outputs, tap] = self._by_group(x[inputs])
-        return patches.reshape(self.groups, -1, count * channels)

@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import ShapeError
 from ...records import Array
 from ..tensor import Tensor, expect, expect_axis, expect_floats
-from .base import Arrays, Call, Op
+from .base import Arrays, Call, Op, column_sums
 from .sequence import check_sequence, real_steps
 
 
@@ -74,7 +74,7 @@ class BatchNorm(Op):
         centre, spread = _moments(rows)
         inverse = 1 / np.sqrt(spread + self.epsilon)
         normal = (rows - centre) * inverse
-        dgamma, dbeta = _total(dy * normal), _total(dy)
+        dgamma, dbeta = column_sums(dy * normal), column_sums(dy)
         dx = gamma * inverse * (dy - (dbeta + normal * dgamma) / max(len(rows), 1))
         return self._restore(dx, x, lengths), dgamma, dbeta
 
@@ -94,11 +94,7 @@ class BatchNorm(Op):
         return y
 
 
-def _total(rows: Array) -> Any:
-    return rows.sum(0, dtype=np.float64).astype(rows.dtype)
-
-
 def _moments(rows: Array) -> tuple[Any, Any]:
     count = max(len(rows), 1)
-    centre = (rows.sum(0, dtype=np.float64) / count).astype(rows.dtype)
-    return centre, _total(np.square(rows - centre)) / count
+    centre = column_sums(rows) / count
+    return centre, column_sums(np.square(rows - centre)) / count
