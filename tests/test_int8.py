@@ -73,7 +73,7 @@ def test_the_kernels_follow_the_definition_and_that_the_float_op(grid, byte_unit
 
 @pytest.mark.parametrize("features", [2, 5, 2100])
 def test_sums_are_exact_at_the_extremes(features, byte_unit):
-    """Two products of 255 and -128 overflow 16 bits. The sums below cancel but for one unit, which float32 would lose."""
+    """Two products of 255 and -128 overflow 16 bits. These sums cancel but for one unit, which float32 would lose."""
     weight = np.full((1, 2 * features + 1, 1), -128, np.int8)
     weight[0, features:] = 127
     x = np.array([255] * features + [255] * features + [0], np.float32)
@@ -148,8 +148,17 @@ def test_what_cannot_be_quantised_is_named():
     x = np.ones((4, 3, 2), np.float32)
     with pytest.raises(UnsupportedError, match="has none"):
         td.Network([td.RNN(3), td.Dense(1)], (3, 2)).quantize(x)
-    with pytest.raises(UnsupportedError, match="lstm_1.*float32"):
+    with pytest.raises(UnsupportedError, match=r"lstm_1.*float32"):
         td.Network([td.LSTM(3), td.Dense(1)], (3, 2), dtype="float64").quantize(x)
     for bad in (x[:0], x * np.nan):
         with pytest.raises(DataError, match="lstm_1: calibration"):
             td.Network([td.LSTM(3), td.Dense(1)], (3, 2)).quantize(bad)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sentinel_that_takes_up_the_range_warns_unless_it_is_padding():
+    net, x = td.Network([td.LSTM(4), td.Dense(1)], (5, 3)), np.random.default_rng(0).normal(size=(100, 5, 3))
+    x[:, -1, 1], x[:, :, 2] = -999, x[:, :, 2] > 0
+    net.quantize(x, np.full(100, 4))
+    with pytest.warns(UserWarning, match=r"lstm_1: outliers or sentinels leave the features \[1\]"):
+        net.quantize(x)

@@ -1,5 +1,6 @@
 """Turns the LSTM and GRU nodes of a graph into int8 ones."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from .graph import Graph, Node
 from .ops.sequence import real_steps
 
 _CENTRE, _REACH = 128, 127  # a range is coded as 128 +- 127
+_FEW_CODES, _SAMPLED_STEPS = 12, 4096
 
 
 def coding(low: Array, high: Array) -> Array:
@@ -76,6 +78,18 @@ def observed(graph: Graph) -> list[str]:
     return list(dict.fromkeys(name for node in candidates(graph) for name in node.inputs[:3] if name))
 
 
+def _warn_if_coarse(name: str, steps: Array, inputs: Array) -> None:
+    """A far value such as -999 takes up a feature's range, and leaves few codes for all its other values."""
+    ordered = np.sort(steps, 0)
+    values, codes = (np.count_nonzero(np.diff(a, axis=0), 0) + 1 for a in (ordered, np.rint(ordered * inputs[0])))
+    if coarse := np.flatnonzero((codes < _FEW_CODES) & (values > 8 * _FEW_CODES)).tolist():
+        warnings.warn(
+            f"{name}: outliers or sentinels leave the features {coarse[:10]} fewer than {_FEW_CODES} of the 255 codes; "
+            "pass lengths for padding, or train with a Gaussianize transform",
+            stacklevel=5,
+        )
+
+
 def quantized(graph: Graph, values: Mapping[str, Array]) -> Graph:
     """A copy that codes each candidate's input over the range that it has in `values`."""
     result, chosen = graph.blank(), set(candidates(graph))
@@ -88,7 +102,9 @@ def quantized(graph: Graph, values: Mapping[str, Array]) -> Graph:
             if not len(steps) or not np.isfinite(steps).all() or not np.isfinite(bound):
                 raise DataError(f"{node.name}: calibration needs at least one step, and no NaN or infinity")
             weights = [graph.arrays[str(name)] for name in node.inputs[4:]]
-            arrays = int8_arrays(node.op, weights, coding(steps.min(0), steps.max(0)), bound)
+            inputs = coding(steps.min(0), steps.max(0))
+            _warn_if_coarse(node.name, steps[:: len(steps) // _SAMPLED_STEPS + 1], inputs)
+            arrays = int8_arrays(node.op, weights, inputs, bound)
             names = [result.array(f"{node.name}.int8", array) for array in arrays]
             node = replace(node, op=ops.Int8Recurrent(node.op), inputs=(*node.inputs[:4], *names))
         result.append(node)
