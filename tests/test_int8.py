@@ -74,11 +74,8 @@ def test_the_kernels_follow_the_definition_and_that_the_float_op(grid, byte_unit
 @pytest.mark.parametrize("features", [2, 5, 2100])
 def test_sums_are_exact_at_the_extremes(features, byte_unit):
     """Two products of 255 and -128 overflow 16 bits. These sums cancel but for one unit, which float32 would lose."""
-    weight = np.full((1, 2 * features + 1, 1), -128, np.int8)
-    weight[0, features:] = 127
-    x = np.array([255] * features + [255] * features + [0], np.float32)
-    weight, x = np.concatenate([weight, np.ones((1, features, 1), np.int8)], 1), np.append(x, [255] * features)
-    x[2 * features], weight[0, 2 * features] = 1, 1
+    weight = np.array([-128] * features + [1] + [127] * features + [1] * features, np.int8).reshape(1, -1, 1)
+    x = np.array([255] * features + [1] + [255] * 2 * features, np.float32)
     unit = np.stack([np.ones(len(x)), np.zeros(len(x))])
     rest = [np.zeros((1, 1)), np.ones((2, 1, 1)), unit, unit[:, :1]]
     arrays = [weight, np.zeros((1, 1, 1), np.int8), *(array.astype(np.float32) for array in rest)]
@@ -151,7 +148,7 @@ def test_what_cannot_be_quantised_is_named():
     with pytest.raises(UnsupportedError, match=r"lstm_1.*float32"):
         td.Network([td.LSTM(3), td.Dense(1)], (3, 2), dtype="float64").quantize(x)
     for bad in (x[:0], x * np.nan):
-        with pytest.raises(DataError, match="lstm_1: calibration"):
+        with pytest.raises(DataError, match=r"lstm_1: calibration"):
             td.Network([td.LSTM(3), td.Dense(1)], (3, 2)).quantize(bad)
 
 
