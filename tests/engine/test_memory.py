@@ -151,6 +151,14 @@ def test_steps_cost_inference_no_memory(layer, ragged, cpu):
     assert added(3000) < added(100) + 50_000
 
 
+def test_steps_that_come_first_cost_inference_no_memory_either(cpu):
+    def scratchpad(steps):
+        problem = td.primitives.Recurrent((steps, 6, 8), "lstm", 16, time_first=True, return_sequences=False)
+        return problem.on(cpu, debug=False).scratchpad_bytes
+
+    assert scratchpad(30_000) == scratchpad(3000)
+
+
 def images(architecture, **options):
     layers = [td.Conv2D(6, 3, padding=1), td.Conv2D(20, 3, padding=1), td.Conv2D(9, 3, padding=1), td.Flatten()]
     return td.Network([*layers, td.Dense(1)], (3, 12, 12), architecture=architecture, threads=2, **options)

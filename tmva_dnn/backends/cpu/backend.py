@@ -10,7 +10,7 @@ from ..base import Backend, Engine, Objective, Passes, Trainer
 from ..options import Options
 from . import instruction_sets, threads
 from .engine import CpuEngine
-from .kernels import KERNELS, planes
+from .kernels import KERNELS, planes, time_first
 from .kernels.base import Target
 from .kernels.conv import ALGORITHMS
 from .passes import CpuPasses
@@ -38,11 +38,15 @@ class CpuBackend(Backend):
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         options = self.options
-        if training or options.scratchpad_limit is not None:
-            return optimized(graph, training=training)
-        lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
-        stays = functools.partial(planes.pays, lanes) if options.conv_forward == "auto" else None
-        return fuse_pools(optimized(graph, training=False, stays=stays))
+        if training:
+            return optimized(graph, training=True)
+        unlimited, lanes = (
+            options.scratchpad_limit is None,
+            instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES,
+        )
+        stays = functools.partial(planes.pays, lanes) if unlimited and options.conv_forward == "auto" else None
+        graph = time_first.merged(optimized(graph, training=False, stays=stays))
+        return fuse_pools(graph) if unlimited else graph
 
     def engine(self, graph: Graph) -> Engine:
         return CpuEngine(self.prepare(graph, training=False), self._target(self.threads))

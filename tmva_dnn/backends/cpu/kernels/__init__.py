@@ -7,6 +7,7 @@ from .fallback import Fallback
 from .norm import BatchNorm
 from .pool import Depthwise, Pool
 from .recurrent import Recurrent
+from .time_first import TimeFirst
 
 KERNELS = (
     Dense,
@@ -16,6 +17,7 @@ KERNELS = (
     planes.PlaneConv,
     planes.PlanePool,
     Recurrent,
+    TimeFirst,
     BatchNorm,
     pointwise.Activation,
     pointwise.Dropout,

@@ -19,7 +19,7 @@ FIRST_WEIGHT = 4
 
 class Recurrent(CpuKernel):
     op: ClassVar[type[ops.Op]] = ops.Recurrent
-    arithmetic = 0
+    arithmetic, time_first = 0, False
 
     def book(self, memory: Memory) -> None:
         problem, op = self.problem, self.problem.op
@@ -178,7 +178,7 @@ class Recurrent(CpuKernel):
             **{name: getattr(op, name) for name in ("hidden", "gates", "width", "layers", "directions", "sequence")},
             **{
                 name: getattr(self, name)
-                for name in ("steps", "together", "block", "span", "window", "part", "arithmetic")
+                for name in ("steps", "together", "block", "span", "window", "part", "arithmetic", "time_first")
             },
             **dict(zip(("x", "lengths", "h0", "c0"), o.inputs, strict=False)),
             **dict(zip(("y", "h_final", "c_final"), o.outputs, strict=False)),

@@ -1,4 +1,4 @@
-# The grid of recurrent.pxi, backward. Its states hold the gradients of h and c.
+# The grid of grid.pxi, backward. Its states hold the gradients of h and c.
 
 cdef struct SlotGradients:
     Partial weight
@@ -156,7 +156,8 @@ cdef void undo_slot(const GridBackward* d, const Block* b, size layer, size side
         )
     for n in range((longest + g.span - 1) // g.span):
         steps = nth_span(Span(0, longest), g.span, n, backwards)
-        first_row, rows = rows_before(b, steps.first), pack_steps(b, &source, steps, at(now, g.packed_inputs))
+        first_row = rows_before(b, steps.first)
+        rows = pack_steps(b, &source, steps, source.row, at(now, g.packed_inputs))
         row = rows if backwards else 0
         for i in range(steps.count):
             t = nth_span(steps, 1, i, backwards).first
