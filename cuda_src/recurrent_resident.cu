@@ -4,6 +4,7 @@
 // of the matrix, with the first HELD rows in registers and the rest in shared memory, and multiplies them by each
 // event's vector. Then it owns one unit of one event, whose state it keeps in registers. The matrix is R or, with
 // BACKWARD, its transpose.
+// With FEATURES other than 0, the unit also computes its own x W + b.
 #include "cells.cuh"
 
 constexpr int DEPTH = BACKWARD ? GATES * HIDDEN : HIDDEN, WIDTH = BACKWARD ? HIDDEN : GATES * HIDDEN;
@@ -16,6 +17,7 @@ struct Board {
     Four vectors[ROWS][SLICES][RUNS];
     Four products[SLICES][ROWS][QUADS];
     Four weights[LENGTH > HELD ? LENGTH - HELD : 1][MULTIPLIERS];
+    real input_weights[FEATURES ? (FEATURES + 1) * WIDTH : 1];  // The last row is the bias.
 
     INLINE real& term(int row, int k) { return reinterpret_cast<real*>(vectors[row][k / LENGTH])[k % LENGTH]; }
 
@@ -76,18 +78,43 @@ struct Columns {
     }
 };
 
-INLINE void forward(const Columns& columns, const Unit& cell, int row, bool owns) {
+// What a unit reads for a step, one step ahead: its gates, or the features of x.
+struct Coming {
+    real values[FEATURES ? FEATURES : GATES];
+
+    INLINE void load(const Unit& cell, const real* x, int turn) {
+#if FEATURES
+        for (int k = 0; k < FEATURES; k++)
+            values[k] = x[size_t(cell.event * cell.s.steps + cell.step(turn)) * FEATURES + k];
+#else
+        cell.load_gates(cell.step(turn), values);
+#endif
+    }
+
+    INLINE real gate(int g, int unit) const {
+#if FEATURES
+        const real* const column = board().input_weights + g * HIDDEN + unit;
+        real sum = column[FEATURES * WIDTH];
+        for (int k = 0; k < FEATURES; k++) sum += values[k] * column[k * WIDTH];
+        return sum;
+#else
+        return values[g];
+#endif
+    }
+};
+
+INLINE void forward(const Columns& columns, const Unit& cell, const real* x, int row, bool owns) {
     State state = cell.start();
-    real coming[GATES];
-    cell.load_gates(cell.step(0), coming);
+    Coming coming;
+    coming.load(cell, x, 0);
 #pragma unroll 1
     for (int turn = 0; turn < cell.s.steps; turn++) {
         real a[GATES], products[GATES];
         if (owns) board().term(row, cell.unit) = state.h;
         columns.multiply();
         if (!owns) continue;
-        for (int g = 0; g < GATES; g++) a[g] = coming[g];
-        if (turn + 1 < cell.s.steps) cell.load_gates(cell.step(turn + 1), coming);
+        for (int g = 0; g < GATES; g++) a[g] = coming.gate(g, cell.unit);
+        if (turn + 1 < cell.s.steps) coming.load(cell, x, turn + 1);
         for (int g = 0; g < GATES; g++) products[g] = board().product(row, g * HIDDEN + cell.unit);
         cell.advance(cell.step(turn), a, products, state);
     }
@@ -112,8 +139,10 @@ INLINE void backward(const Columns& columns, const Unit& cell, int row, bool own
 }
 
 // A block takes every gridDim.x-th run of events.
-KERNEL sweep_resident(const real* matrix, Sweep sweep) {
+KERNEL sweep_resident(const real* matrix, const real* x, const real* input_weight, const real* bias, Sweep sweep) {
     await_inputs();
+    for (int i = threadIdx.x; FEATURES && i < (FEATURES + 1) * WIDTH; i += THREADS)
+        board().input_weights[i] = i < FEATURES * WIDTH ? input_weight[i] : bias[i - FEATURES * WIDTH];
     const Columns columns(matrix);
     const int row = threadIdx.x / HIDDEN;
 #pragma unroll 1
@@ -121,6 +150,6 @@ KERNEL sweep_resident(const real* matrix, Sweep sweep) {
         const bool owns = row < ROWS && first + row < sweep.events;
         const Unit cell(sweep, HIDDEN, owns ? first + row : first, threadIdx.x % HIDDEN);
         if (BACKWARD) backward(columns, cell, row, owns);
-        else forward(columns, cell, row, owns);
+        else forward(columns, cell, x, row, owns);
     }
 }

@@ -93,6 +93,7 @@ def main():
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS)[:4])
     starts = "how their names start: 'near' gives the neighbours, and 's0 s1 s2 s3 s4' the sweep"
     parser.add_argument("--workloads", nargs="+", default=list(map(str, WORKLOADS)), help=starts)
+    parser.add_argument("--only", choices=["training", "inference"])
     given = parser.parse_args()
     workloads = [w for w in WORKLOADS + NEIGHBOURS + sweep(0) if w.name.startswith(tuple(given.workloads))]
     results = Results(None)
@@ -100,6 +101,8 @@ def main():
         contender = CONTENDERS[name]()
         rows = [workload for workload in workloads if takes(name, workload)]
         for kind, prepare in (("training step", training), (f"{_EVENTS} events, at most 64 batches", inference)):
+            if given.only not in (None, prepare.__name__):
+                continue
             with ThreadPoolExecutor(8 if name == "jax" else 1) as pool:  # Most of JAX's time goes to its compiler.
                 measures = list(pool.map(functools.partial(prepare, contender), rows))
             for workload, measure in zip(rows, measures, strict=True):

@@ -38,7 +38,8 @@ GROUPS = {
         "ROWS": 2,
         "HELD": 2,
         "SLICES": 2,
-        "BACKWARD": 1,
+        "BACKWARD": 0,
+        "FEATURES": 2,
     },
 }
 TARGETS = {"sm_75": (0, 0, 0), "sm_90a": (3, 1, 1)}

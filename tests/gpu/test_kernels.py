@@ -117,6 +117,7 @@ CONVOLUTION = conv_case(6, (4, 10, 9), 8, (SAME, SAME), "tanh")
     [
         ("implicit", "implicit", "implicit"),
         ("direct", "direct", "cudnn_algo_0"),
+        ("cudnn_fft", "cudnn_fft_tiling", "cudnn_fft"),
         ("cudnn_implicit_gemm", "cudnn_algo_1", "cudnn_algo_1"),
     ],
     ids="-".join,

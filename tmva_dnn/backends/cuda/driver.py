@@ -158,10 +158,11 @@ class Device:
         """The address of `nbytes` of memory, which goes back through `give_back`."""
         nbytes = round_up(nbytes or 1, 256)
         with self:
-            self._do_chores()
-            if self._spare.get(nbytes):
+            if self._chores:
+                self._do_chores()
+            if spare := self._spare.get(nbytes):
                 self._spare_bytes -= nbytes
-                return self._spare[nbytes].pop()
+                return spare.pop()
             try:
                 return self._allocate(nbytes)
             except DeviceMemoryError:

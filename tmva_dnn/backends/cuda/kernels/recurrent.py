@@ -28,7 +28,8 @@ class Recurrent(GpuKernel):
         self.learns, self.inputs = any(problem.gradients), [features, *[op.width] * (op.layers - 1)]
         self.sweeper = sweeps.choose(family, op, events)
         self.name = f"cuda, {self.sweeper.name}"
-        self.forwards = {width: Product(family, rows, columns, width) for width in self.inputs}
+        hoisted = [width for width in self.inputs if self.learns or not self.sweeper.absorbs(width)]
+        self.forwards = {width: Product(family, rows, columns, width) for width in hoisted}
         self.own: dict[Any, Booking | None] = {}
 
         def book(key: Any, elements: int, during: Any) -> None:
@@ -38,13 +39,13 @@ class Recurrent(GpuKernel):
                 self.own[key] = self.scratch(memory, str(key), elements, during)
 
         kept = "both" if self.learns else "forward"
-        book("shares", max(product.scratch for product in self.forwards.values()), "forward")
+        book("shares", max((product.scratch for product in self.forwards.values()), default=0), "forward")
         book("sweep", self.sweeper.scratch, "forward")
         book("masked", rows * features * (self.learns and problem.has(1)), "both")
         for layer in range(op.layers - 1 if self.learns else min(op.layers - 1, 2)):
             book(("between", layer), rows * op.width, kept)
         for slot in range(op.layers * op.directions if self.learns else 1):
-            book(("gates", slot), rows * columns, kept)
+            book(("gates", slot), rows * columns * bool(hoisted), kept)
             book(("before", slot), rows * hidden * self.learns, kept)
             book(("kept", slot), rows * hidden * (self.learns and op.cell != "rnn"), kept)
         if not self.learns:
@@ -82,14 +83,12 @@ class Recurrent(GpuKernel):
             for side in range(op.directions):
                 weight, recurrent, bias, _ = self._weights(o.x, layer, side)
                 fields = self._fields(o, own, layer, side, o.x[2:4], o.y, above)
-                operands = (
-                    self._below(o, own, layer),
-                    Matrix(weight, columns),
-                    events * self.steps,
-                    width,
-                    own["shares"],
-                )
-                yield from self.forwards[width](*operands, out=fields["gates"], out_stride=columns, bias=bias)
+                below = self._below(o, own, layer)
+                if width in self.forwards:
+                    operands = below, Matrix(weight, columns), events * self.steps, width, own["shares"]
+                    yield from self.forwards[width](*operands, out=fields["gates"], out_stride=columns, bias=bias)
+                else:
+                    fields |= {"x": below.ref, "input_weight": weight, "bias": bias, "features": width}
                 yield from self.sweeper.sweep(self._cell(side), recurrent, own["sweep"], fields, backward=False)
 
     def backward(self, o: Operands) -> Commands:

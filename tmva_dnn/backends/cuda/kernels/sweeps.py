@@ -26,6 +26,11 @@ class Sweeper(ABC):
     def prepare(self) -> bool:
         """Work out the launches, and tell whether this way is possible and pays."""
 
+    def absorbs(self, features: int) -> bool:
+        """Whether, for inference, it had better compute x W + b itself. It then takes the fields `x`, `input_weight`,
+        `bias` and `features` in place of the gates."""
+        return False
+
     @abstractmethod
     def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
         """`cell` has the settings of cells.cuh, `weights` is R, and `fields` are those of a Sweep."""
@@ -61,6 +66,7 @@ class Resident(Sweeper):
     """Each block holds all of R, partly in registers."""
 
     name = "resident"
+    _FEW_FEATURES = 8
 
     def prepare(self) -> bool:
         hidden, each = self.op.hidden, max(-(-self.events // self.device.processors), 1)
@@ -74,8 +80,16 @@ class Resident(Sweeper):
             self.layouts.append(min(fitting, key=lambda layout: -(-each // layout.rows) * layout.cycles))
         return True
 
+    def absorbs(self, features: int) -> bool:
+        return features <= self._FEW_FEATURES and self._shared_bytes(False, features) <= self.device.shared_bytes
+
+    def _shared_bytes(self, backward: bool, features: int) -> int:
+        return self.layouts[backward].shared_bytes + bool(features) * (features + 1) * self.columns * self.family.item
+
     def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
-        hidden, (_, rows, slices, held, threads, shared_bytes) = self.op.hidden, self.layouts[backward]
+        hidden, (_, rows, slices, held, threads, _), fields = self.op.hidden, self.layouts[backward], dict(fields)
+        features = fields.pop("features", 0)
+        cell, shared_bytes = {**cell, "FEATURES": features}, self._shared_bytes(backward, features)
         if backward:
             yield walks.transpose(self.family, (hidden, self.columns), (1, 0), weights, scratch)
         blocks = min(-(-fields["events"] // rows), self.device.processors * (1 if threads > 256 else 8))

@@ -12,7 +12,7 @@ from ..driver import Device, DeviceMemoryError
 from .loading import Library
 
 DATA_TYPES = {"float32": 0, "float64": 1}
-NHWC = 1
+NCHW = 0
 CROSS_CORRELATION = 1
 PROPAGATE_NAN = 1
 FMA_MATH, TF32_MATH = 3, 0
