@@ -70,12 +70,12 @@ cdef inline void fetch_early(real* weights, const real* gradients, size stride, 
 
 cdef inline void descend(int rule, bint plain, const Update* u, const Context* now, real gain) noexcept nogil:
     cdef Span mine = share(u.gradient.count, LINE, now.thread, now.threads)
-    cdef const real* source = at(now, u.gradient.partial.first) + mine.first
+    cdef real* source = at(now, u.gradient.partial.first) + mine.first
     cdef real* weights = at(now, u.w) + mine.first
     cdef real* first = at(now, u.m) + mine.first
     cdef real* second = at(now, u.v) + mine.first
     cdef size i, n = mine.count, stride = u.gradient.partial.stride
-    cdef int copies = u.gradient.copies
+    cdef int copy, copies = u.gradient.copies, thread = now.thread
     cdef double correction = now.corrections[1] if rule == ADAM else 1
     cdef vec rate = v_splat(-now.rate * correction / now.corrections[0] if rule == ADAM else -now.rate)
     cdef vec epsilon = v_splat(u.epsilon * correction), momentum = v_splat(u.momentum)
@@ -89,6 +89,10 @@ cdef inline void descend(int rule, bint plain, const Update* u, const Context* n
         if now.threads > 1 and (i + AHEAD) * LANES < n:
             fetch_early(weights, source, stride, copies, i + AHEAD)
         w, g = v_get(weights, i, n), summed(source, stride, copies, i, n)
+        for copy in range(copies if copies > 1 else 0):
+            # Its owner will write this line next, and gets it back faster from a core that has written it too.
+            if copy != thread:
+                v_put(source + copy * stride, i, n, v_zero())
         if not plain:
             g = v_fma(l1, sign(w), v_fma(l2, w, v_clamp(g * v_splat(gain), -limit, limit)))
             w *= shrink
