@@ -69,7 +69,7 @@ def test_a_prediction_does_not_depend_on_its_place(study, target):
     slack = 0 if target.architecture == "cpu" else 1
     assert_close({"y": net.predict(**rows(events, order))}, {"y": y[order]}, "shuffled", slack=slack)
     for part in (slice(0, 0), slice(5, 6), slice(9, 16), slice(40, 105)):
-        assert_close({"y": net.predict(**rows(events, part))}, {"y": y[part]}, part)
+        assert_close({"y": net.predict(**rows(events, part))}, {"y": y[part]}, part, slack=slack)
 
 
 @pytest.mark.parametrize("study", ARCHETYPES, ids=str)

@@ -31,7 +31,7 @@ cdef struct Product:
     Finish finish
     real* panel  # PANEL_ELEMENTS of scratch for a b that is not packed
     bint sparse  # whether zeros of a may be skipped, which needs a finite b and a larger `panel`
-    bint reverse  # whether to take the panels from the last to the first
+    bint reverse  # whether to read b from its end, where the last product has left it in cache; not with `sparse`
     int arithmetic  # with bytes, b is packed, and `depth` counts their extra step
 
 # The share of a product that is done at a time: some rows, and the steps from k on.
@@ -96,23 +96,30 @@ cdef inline bint reads_in_place(Matrix b, size rows) noexcept nogil:
 
 
 cdef inline void multiply_block(const Product* p, const Part* part, const Segment* segments, size count) noexcept nogil:
-    cdef size i, column, panels = <size_t>(p.columns + PANEL - 1) // PANEL
+    """A last panel of one vector would leave a single row waiting for each addition, and so joins the one before."""
+    cdef bint joins = part.rows == 1 and not p.b.row and not p.b.column and p.columns > PANEL
+    cdef size i, column, panels = <size_t>(p.columns + PANEL - 1 - joins * LANES) // PANEL
     cdef Matrix b
     cdef Strip s
-    s.segments, s.segment_count, s.arithmetic = segments, count, p.arithmetic
+    s.segments, s.segment_count, s.arithmetic, s.spill = segments, count, p.arithmetic, NULL
     s.a, s.a_row, s.a_step, s.c_row, s.add_row = part.a.data, p.a.row, p.a.column, p.c_row, part.add_row
     for i in range(panels):
         column = (panels - 1 - i if p.reverse else i) * PANEL
-        s.columns = min(<size>PANEL, p.columns - column)
+        s.columns = PANEL if column < (panels - 1) * PANEL else p.columns - column
         b = from_column(p.b, column, p.depth)
-        s.b_step = s.b_unit = padded(s.columns)
+        s.b_step = s.b_unit = min(<size>PANEL, padded(s.columns))
         if not b.row and not b.column:
             s.b = b.data + part.k * s.b_step
+            s.spill = moved(b.data if s.columns > PANEL else NULL, p.depth * PANEL + part.k * LANES)
         elif b.column == 1 and s.b_step == s.columns and reads_in_place(b, part.rows):
             s.b, s.b_step, s.b_unit = b.data + part.k * b.row, b.row, b.row
         else:
             pack_panel(Matrix(b.data + part.k * b.row, b.row, b.column), part.depth, s.columns, p.panel)
             s.b = p.panel
+        if p.reverse and p.arithmetic == NUMBERS and part.depth:
+            s.a, s.a_step = part.a.data + (part.depth - 1) * p.a.column, -p.a.column
+            s.b, s.b_step = s.b + (part.depth - 1) * s.b_step, -s.b_step
+            s.spill = moved(s.spill, (part.depth - 1) * LANES)
         s.c, s.add = part.c + column, moved(part.add, column)
         finished_strip(&s, part.rows, part.finish, column)
 

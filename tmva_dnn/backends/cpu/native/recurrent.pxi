@@ -64,7 +64,7 @@ cdef inline Cell part_of(const Cell* whole, size unit, size units) noexcept nogi
 cdef void take_step(
     const Block* b, const Cell* whole, const real* packed, Ref coding, bint from_zero, bint odd
 ) noexcept nogil:
-    """Odd steps take the parts in reverse order, starting with the weights that are still in cache.
+    """Odd steps take the weights in reverse order, starting with those that are still in cache.
 
     A few rows have too little gate maths in one part to hide its latency, and so do all their products first.
     """

@@ -31,6 +31,7 @@ cdef struct Strip:
     const real* b
     size b_step
     size b_unit  # of the segments' starts
+    const real* spill  # if a single row has more than PANEL columns: a panel one vector wide with the rest
     real* c
     size c_row
     const real* add  # may be c, a bias with an add_row of 0, or NULL
@@ -42,11 +43,13 @@ cdef struct Strip:
 
 
 cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int width) noexcept nogil:
-    cdef vec sums[MOST_ROWS][4]
-    cdef vec weights[4]
+    cdef vec sums[MOST_ROWS][5]
+    cdef vec weights[5]
     cdef const real* a = s.a
     cdef const real* b = s.b
+    cdef const real* spill = s.b
     cdef size segment, _k, a_row = s.a_row, a_step = s.a_step, b_step = s.b_step
+    cdef size spill_step = LANES if b_step > 0 else -LANES
     cdef int r, j
     for r in range(height):
         for j in range(width):
@@ -54,9 +57,11 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
     for segment in range(s.segment_count):
         a = s.a + row * a_row + s.segments[segment].a
         b = s.b + s.segments[segment].b * s.b_unit
+        if width > PANEL_VECTORS:
+            spill = s.spill + s.segments[segment].b * LANES
         for _k in range(s.segments[segment].depth):
             for j in range(width):
-                weights[j] = v_load(b + j * LANES)
+                weights[j] = v_load(b + j * LANES if j < PANEL_VECTORS else spill)
             for r in range(height):
                 for j in range(width):
                     if arithmetic == NUMBERS:
@@ -65,16 +70,18 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
                         sums[r][j] = v_dot_bytes(a + r * a_row, weights[j], sums[r][j], arithmetic == BYTES_VNNI)
             a += a_step
             b += b_step
+            spill += spill_step
     for r in range(0 if arithmetic == NUMBERS else height):
         for j in range(width):
-            sums[r][j] = v_fma(v_from_integers(sums[r][j]), v_load(b + j * LANES), v_splat(a[r * a_row]))
+            weights[j] = v_load(b + j * LANES if j < PANEL_VECTORS else spill)
+            sums[r][j] = v_fma(v_from_integers(sums[r][j]), weights[j], v_splat(a[r * a_row]))
     if s.columns == width * LANES:
         store_tile(s, row, sums, height, width, LANES)
     else:
         store_tile(s, row, sums, height, width, (s.columns - 1) % LANES + 1)
 
 
-cdef inline void store_tile(const Strip* s, size row, vec[4]* sums, int height, int width, size last) noexcept nogil:
+cdef inline void store_tile(const Strip* s, size row, vec[5]* sums, int height, int width, size last) noexcept nogil:
     cdef size c_row = s.c_row, add_row = s.add_row
     cdef real* c = s.c + row * c_row
     cdef const real* add = s.add
@@ -125,7 +132,9 @@ cdef inline void tiles(int arithmetic, const Strip* s, size rows, int width) noe
 
 
 cdef inline void any_width(int arithmetic, const Strip* s, size rows) noexcept nogil:
-    if s.columns <= LANES:
+    if s.columns > PANEL:
+        tile(arithmetic, s, 0, 1, PANEL_VECTORS + 1)
+    elif s.columns <= LANES:
         tiles(arithmetic, s, rows, 1)
     elif s.columns <= 2 * LANES:
         tiles(arithmetic, s, rows, 2)
