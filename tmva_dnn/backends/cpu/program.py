@@ -13,7 +13,7 @@ from ..explanation import Explanation
 from ..plan import Plan
 from . import instruction_sets
 from .kernels.base import Command, Fields, Operands, Target, address
-from .placement import STAGGER_BYTES, Arenas
+from .placement import MOST_EVENT_SIZES, Arenas
 
 _OPERANDS = 6  # lists of references are padded with absent ones to at least this length
 
@@ -37,8 +37,8 @@ class Compiled:
     ) -> None:
         self.schedule, self.capacity, self.target, self.external = schedule, capacity, target, external
         self.runtime = runtime = instruction_sets.runtime()
-        if len(external) > runtime.MOST_TENSORS:
-            raise UnsupportedError(f"cpu takes at most {runtime.MOST_TENSORS} inputs and outputs")
+        if len(external) > (most := runtime.MOST_TENSORS - MOST_EVENT_SIZES):
+            raise UnsupportedError(f"cpu takes at most {most} inputs and outputs")
         self.plan = Plan(schedule, capacity, target, resident)
         joint = [
             i for i, kernel in enumerate(self.plan.kernels) if kernel.together or not kernel.problem.output.per_event
@@ -46,6 +46,7 @@ class Compiled:
         self.arenas = Arenas(self.plan, joint, target.threads, apart=apart, debug=target.options.debug)
         self._arrays = {**schedule.graph.arrays, **(fixed or {})}
         self._bases = {name: runtime.FIRST_TENSOR + index for index, name in enumerate(external)}
+        self._event_sizes = sorted(set(self.arenas.event_bytes.values()))
         self.unsummed: dict[str, Fields] = {}
 
     @property
@@ -62,9 +63,17 @@ class Compiled:
             return 0
         arena, offset = self.arenas.find(booking)
         runtime, arenas = self.runtime, self.arenas
-        shared = runtime.STAGGERED if booking in arenas.staggered else runtime.SCRATCHPAD
-        base = {arenas.private: runtime.PRIVATE, arenas.workspace: runtime.WORKSPACE}.get(arena, shared)
+        base = {arenas.private: runtime.PRIVATE, arenas.workspace: runtime.WORKSPACE}.get(arena, runtime.SCRATCHPAD)
+        if booking in arenas.event_bytes:
+            base = runtime.FIRST_TENSOR + len(self.external) + self._event_sizes.index(arenas.event_bytes[booking])
         return int(base << runtime.REF_SHIFT) + offset
+
+    def copies(self, booking: Booking) -> tuple[int, int]:
+        """The reference of the first thread's copy, and the bytes from one to the next, or 0 if there is only one."""
+        if not booking.private:
+            return self.at(booking), 0
+        offset, stride = self.arenas.across(booking)
+        return int(self.runtime.SCRATCHPAD << self.runtime.REF_SHIFT) + offset, stride
 
     def tensor(self, name: str | None) -> int:
         if name is None:
@@ -82,7 +91,7 @@ class Compiled:
             step, kernel = self.schedule.steps[index], self.plan.kernels[index]
             names = (step.node.inputs, step.node.outputs, step.output_gradients, step.input_gradients)
             inputs, outputs, arriving, leaving = ([*map(self.tensor, group), *[0] * _OPERANDS] for group in names)
-            operands = Operands(inputs, outputs, arriving, leaving, self.at, step, self._named)
+            operands = Operands(inputs, outputs, arriving, leaving, self.at, self.copies, step, self._named)
             commands += [self.barrier] * (index in self.arenas.barriers)
             commands += kernel.backward(operands) if step.backward else kernel.forward(operands)
             for position, partials in kernel.partials.items() if step.backward else ():
@@ -112,13 +121,14 @@ class Compiled:
         arenas, types, solo = self.arenas, self.schedule.types, self.target.threads == 1
         sizes = {name: types[name].nbytes(1) for name in self.external if name in types and types[name].per_event}
         sizes |= event_bytes or {}
+        private = arenas.scratchpad_bytes if solo else arenas.private_stride
         strides = [
-            (0, 0, 0),
-            (0, 0, arenas.scratchpad_bytes if solo else arenas.private.nbytes),
-            (0, 0, arenas.scratchpad_bytes * solo),
-            (0, arenas.workspace.nbytes * chunk_workspace, 0),
-            (0, 0, STAGGER_BYTES),
-            *((sizes.get(name, 0), 0, 0) for name in self.external),
+            (0, 0, 0, 0),
+            (0, 0, private, 0),
+            (0, 0, arenas.scratchpad_bytes * solo, 0),
+            (0, arenas.workspace.nbytes * chunk_workspace, 0, 0),
+            *((sizes.get(name, 0), 0, 0, 0) for name in self.external),
+            *((0, 0, private, size) for size in self._event_sizes),
         ]
         needed = [command for command in commands if command is not self.barrier or not solo]
         return self.runtime.Program(needed, strides, self.target.threads)
@@ -128,7 +138,7 @@ class Compiled:
         return allocate(callers * self.arenas.scratchpad_bytes)
 
     def bases(self, scratchpad: Array, tensors: Sequence[Any], workspace: Array | None = None) -> list[Any]:
-        return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, scratchpad, *tensors]
+        return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, *tensors]
 
     def guarded(self, scratchpad: Array, callers: int = 1) -> AbstractContextManager[None]:
         """In debug mode, poison the scratchpad before a run and check its guards afterwards."""

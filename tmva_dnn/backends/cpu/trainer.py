@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 from ...graph import ops
 from ...records import Array
 from ...schedule import Schedule
+from ...schedule.memory import round_up
 from ..base import Backend, Objective, Trainer
 from ..explanation import Explanation
 from . import instruction_sets, threads
 from .engine import chunk_events
 from .kernels.base import Command, Fields, Target, address
+from .kernels.dense import LEAST_SHARED_WEIGHTS
 from .program import Compiled
 
 
@@ -128,7 +131,11 @@ class CpuTrainer(Trainer):
         """Clipping by the norm needs the whole gradient first; otherwise the update adds up the threads' copies."""
         learn, update = self.learn, self.objective.update
         totals: list[Command] = []
-        updates = []
+        updates: list[Command] = []
+        sizes = {
+            name: self.fixed[name].size for name in self.parameters.trained_names if name in self.training.gradients
+        }
+        owners = _owners(sizes, learn.target.threads)
         for name, gradient_name in self.training.gradients.items():
             offset = self.parameters.offsets[name]
             partial = {"first": learn.tensor(gradient_name), "stride": 0}
@@ -144,8 +151,24 @@ class CpuTrainer(Trainer):
                 "rule": self.native.UPDATE_RULES.index(update.rule),
                 "squares": address(self.squares),
             }
-            updates.append(self.native.update(dataclasses.asdict(update) | spared | state | fields))
+            fields = dataclasses.asdict(update) | spared | state | fields
+            updates += [self.native.update(fields | owner) for owner in owners[name]]
         return [learn.barrier, *totals, *[learn.barrier] * bool(totals), *updates]
+
+
+def _owners(sizes: dict[str, int], threads: int) -> dict[str, list[Fields]]:
+    """Who updates what. All threads share a large array. The small ones are cut into one run for each thread."""
+    owners = {name: [{"owner": -1, "part": {"first": 0, "count": 0}}] for name in sizes}
+    small = {name: size for name, size in sizes.items() if size < LEAST_SHARED_WEIGHTS}
+    each, start = round_up(sum(round_up(size, 16) for size in small.values()) // threads + 1, 16), 0
+    for name, size in small.items():
+        edges = [0, *range(-start % each or each, size, each), size]
+        owners[name] = [
+            {"owner": (start + first) // each, "part": {"first": first, "count": end - first}}
+            for first, end in itertools.pairwise(edges)
+        ]
+        start += round_up(size, 16)
+    return owners
 
 
 def _sum(losses: Array) -> float:

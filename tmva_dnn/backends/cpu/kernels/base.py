@@ -10,7 +10,7 @@ import numpy as np
 from ....graph import FLOATS, Tensor, known, ops
 from ....records import Array
 from ....schedule import Booking, Memory, Step
-from ....schedule.memory import allocate, round_up
+from ....schedule.memory import allocate
 from ...base import Kernel, Problem
 from ...options import Options
 from .. import instruction_sets
@@ -37,13 +37,14 @@ class Target:
 
 
 class Operands(NamedTuple):
-    """The references of a step's tensors, 0 where one is absent, and `at` for those of bookings."""
+    """The references of a step's tensors, 0 where one is absent, and `at` and `copies` for those of bookings."""
 
     inputs: list[int]
     outputs: list[int]
     output_gradients: list[int]
     input_gradients: list[int]
     at: Callable[[Booking | None], int]
+    copies: Callable[[Booking], tuple[int, int]]
     step: Step
     named: Callable[[str], tuple[int, Tensor]]
 
@@ -53,7 +54,6 @@ class Partials(NamedTuple):
 
     booking: Booking
     copies: int
-    stride: int
     size: int
 
 
@@ -123,15 +123,18 @@ class CpuKernel(Kernel):
     def book_partials(self, memory: Memory, position: int, copies: int) -> None:
         if self.problem.wants(position):
             size = self.problem.input(position).count(1)
-            stride = round_up(size, 32)
-            booking = memory.scratch(f"gradient {position}", (copies, stride), self.dtype, during="update")
-            self.partials[position] = Partials(booking, copies, stride, size)
+            booking = memory.scratch(f"gradient {position}", (size,), self.dtype, during="update", private=copies > 1)
+            self.partials[position] = Partials(booking, copies, size)
 
     def partial(self, o: Operands, position: int, offset: int = 0) -> Fields:
-        if position not in self.partials:
+        return self.spread(o, self.partials[position].booking if position in self.partials else None, offset)
+
+    def spread(self, o: Operands, booking: Booking | None, offset: int = 0) -> Fields:
+        """A booking of which one thread may read another's copy."""
+        if booking is None:
             return {"first": 0, "stride": 0}
-        booking, copies, stride, _ = self.partials[position]
-        return {"first": o.at(booking) + offset * self.itemsize, "stride": stride if copies > 1 else 0}
+        first, stride = o.copies(booking)
+        return {"first": first + offset * self.itemsize, "stride": stride // self.itemsize}
 
     def book_both(
         self, memory: Memory, name: str, shape: Sequence[int], dtype: str = "", *, private: bool = True

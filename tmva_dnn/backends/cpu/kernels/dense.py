@@ -7,7 +7,7 @@ from ....schedule import Memory
 from ....schedule.memory import round_up
 from .base import Command, CpuKernel, Fields, Operands, address, extent
 
-_LEAST_SHARED_WEIGHTS = 1 << 16
+LEAST_SHARED_WEIGHTS = 1 << 16
 
 
 class Dense(CpuKernel):
@@ -17,7 +17,7 @@ class Dense(CpuKernel):
         problem, threads = self.problem, self.backend.threads
         self.inputs, self.outputs = problem.input(1).sized(1)
         rows, weights = problem.output.count(problem.capacity) // self.outputs, self.inputs * self.outputs
-        self.together = threads > 1 and weights >= max(_LEAST_SHARED_WEIGHTS, rows * (self.inputs + self.outputs))
+        self.together = threads > 1 and weights >= max(LEAST_SHARED_WEIGHTS, rows * (self.inputs + self.outputs))
         self.constant = problem.constants[1]
         self.name = (
             "product" + (", packed once" if self.constant is not None else "") + ", split by weights" * self.together
@@ -34,9 +34,9 @@ class Dense(CpuKernel):
                 sizes.append(min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS))
             sizes.append(self.sparse * self.native.sparse_scratch(count, depth, columns, transposed))
         self.panels = self.book_both(memory, "panel", (max(sizes),))
-        self.sums, self.sums_stride = None, round_up(rows * self.outputs, 32)
+        self.sums = None
         if self.together and self.constant is None:
-            self.sums = memory.scratch("sums", (threads, self.sums_stride), self.dtype)
+            self.sums = memory.scratch("sums", (rows, self.outputs), self.dtype, private=True)
         self.book_partials(memory, 1, 1 if self.together else threads)
         self.book_partials(memory, 2, threads)
 
@@ -72,6 +72,6 @@ class Dense(CpuKernel):
             "bias": o.inputs[2],
             "ending": self.ending(o),
             "y": o.outputs[0],
-            "sums": {"first": o.at(self.sums), "stride": self.sums_stride},
+            "sums": self.spread(o, self.sums),
             "panel": o.at(self.panels[backward]),
         }

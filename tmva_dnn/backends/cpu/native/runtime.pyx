@@ -11,18 +11,17 @@ from libc.stdint cimport uint32_t
 from libc.stdlib cimport calloc, free
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from .context cimport BASE_SHIFT, MOST_BASES, Context, Routine
+from .context cimport BASE_SHIFT, MOST_BASES, Context, Routine, share
 from .simd cimport FLUSH_DENORMALS, float_mode, float_mode_set, spin_pause
 
 cnp.import_array()
 
-# The bases that every program has. The caller's tensors follow.
+# The bases that every program has. The caller's tensors follow, and then any further ways into the private arena.
 cpdef enum:
     PRIVATE = 1
     SCRATCHPAD = 2
     WORKSPACE = 3
-    STAGGERED = 4  # the scratchpad, moved on for each thread
-    FIRST_TENSOR = 5
+    FIRST_TENSOR = 4
     MOST_THREADS = 1024
 
 REF_SHIFT = BASE_SHIFT
@@ -35,11 +34,12 @@ cdef struct Command:
     Routine routine
     const void* arguments
 
-# How far a base moves for each event, chunk and thread.
+# How far a base moves for each event, chunk and thread, and back for each event of the chunk that earlier threads have.
 cdef struct Strides:
     Py_ssize_t event
     Py_ssize_t chunk
     Py_ssize_t thread
+    Py_ssize_t others
 
 cdef struct Job:
     Word next_chunk
@@ -48,6 +48,7 @@ cdef struct Job:
     const Strides* strides
     char** bases
     int base_count
+    int given_count
     int team_size  # 1 if each thread takes whole chunks for itself
     Py_ssize_t events
     Py_ssize_t chunk_events
@@ -62,13 +63,14 @@ cdef struct Job:
 
 cdef void team_barrier(Context* now) noexcept nogil:
     if now.threads > 1:
-        meet((<Job*>now.job).crew, now.threads)
+        meet((<Job*>now.job).crew, now.thread, now.threads)
 
 
 cdef void work_on(void* argument, int thread) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef Context now
-    cdef Py_ssize_t i, start
+    cdef Py_ssize_t i, start, others
+    cdef Strides s
     cdef bint alone = job.team_size == 1
     cdef unsigned long long mode = float_mode()
     float_mode_set(mode | FLUSH_DENORMALS)
@@ -83,10 +85,12 @@ cdef void work_on(void* argument, int thread) noexcept nogil:
         now.events = min(job.chunk_events, job.events - start)
         now.step, now.count = job.first_step + now.chunk, job.steps_done + now.chunk + 1
         now.rate, now.corrections[0] = job.rates[now.chunk] if job.rates else 0, 0
+        others = share(now.events, 1, now.thread, now.threads).first
         for i in range(job.base_count):
+            s = job.strides[i]
             now.bases[i] = <char*>(
-                <size_t>job.bases[i]
-                + start * job.strides[i].event + now.chunk * job.strides[i].chunk + thread * job.strides[i].thread
+                <size_t>job.bases[i if i < job.given_count else <int>PRIVATE]
+                + start * s.event + now.chunk * s.chunk + thread * s.thread - others * s.others
             )
         for i in range(job.command_count):
             job.commands[i].routine(job.commands[i].arguments, &now)
@@ -128,7 +132,7 @@ cdef class Program:
     """An immutable list of commands, each a routine's address and its arguments. Any number of callers may run it.
 
     With a `team_size` above 1, that many threads go through every chunk together. Otherwise each thread that a
-    run is given takes whole chunks. `strides` has the (event, chunk, thread) strides of every base.
+    run is given takes whole chunks. `strides` has the `Strides` of every base.
     """
 
     cdef Command* commands
@@ -146,8 +150,8 @@ cdef class Program:
         for i, (routine, arguments) in enumerate(self.owners):
             self.commands[i].routine = <Routine><size_t>routine
             self.commands[i].arguments = <void*><char*>arguments if type(arguments) is bytes else <void*>arguments
-        for i, (event, chunk, thread) in enumerate(strides):
-            self.strides[i] = Strides(event, chunk, thread)
+        for i, (event, chunk, thread, others) in enumerate(strides):
+            self.strides[i] = Strides(event, chunk, thread, others)
 
     def __dealloc__(self):
         free(self.commands)
@@ -156,11 +160,15 @@ cdef class Program:
     def run(
         self, arrays, Py_ssize_t events, Py_ssize_t chunk_events, int threads, state=None, rates=None, steps_done=0
     ):
-        """`arrays` has a NumPy array or None for each base from PRIVATE on; `rates` a float64 for each chunk."""
+        """`arrays` has a NumPy array or None for each base from PRIVATE to the last tensor.
+
+        `rates` has a float64 for each chunk.
+        """
         cdef Job job = self.job(events, chunk_events)
         cdef char* bases[MOST_BASES]
         bases[0] = NULL
-        for i in range(1, self.base_count):
+        job.given_count = min(len(arrays) + 1, self.base_count)
+        for i in range(1, job.given_count):
             bases[i] = NULL if arrays[i - 1] is None else cnp.PyArray_BYTES(<cnp.ndarray?>arrays[i - 1])
         job.bases, job.steps_done = bases, steps_done
         if state is not None:
@@ -268,10 +276,9 @@ cdef class Shortcut:
             return None
         cdef cnp.ndarray arena = self.arenas.pop()
         bases[0], bases[<int>WORKSPACE] = NULL, NULL
-        bases[<int>PRIVATE] = arena.data + self.private_offset
-        bases[<int>SCRATCHPAD] = bases[<int>STAGGERED] = arena.data
+        bases[<int>PRIVATE], bases[<int>SCRATCHPAD] = arena.data + self.private_offset, arena.data
         cdef Job job = self.program.job(events, events)
-        threads, job.bases = job.team_size, bases
+        threads, job.bases, job.given_count = job.team_size, bases, FIRST_TENSOR + count + len(self.outputs)
         if threads == 1:
             threads, job.chunk_events = deal(events, self.capacity, self.thread_events, self.threads)
         try:

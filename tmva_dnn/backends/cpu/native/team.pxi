@@ -48,12 +48,11 @@ cdef struct Crew
 
 cdef struct Seat:
     Word state
+    Word barriers  # how many this thread has reached in the present run
     Crew* crew
     int thread
 
 cdef struct Crew:
-    Word arrived
-    Word generation
     Word sleepers
     Word crowded_until
     pthread_mutex_t lock
@@ -99,15 +98,14 @@ cdef void wake(Crew* crew) noexcept nogil:
         pthread_mutex_unlock(&crew.lock)
 
 
-cdef void meet(Crew* crew, int threads) noexcept nogil:
-    """A barrier."""
-    cdef long generation = atomic_load(&crew.generation.value, IN_ORDER)
-    if atomic_add(&crew.arrived.value, 1, IN_ORDER) < threads - 1:
-        wait_while(crew, &crew.generation, generation)
-    else:
-        atomic_store(&crew.arrived.value, 0, IN_ORDER)
-        atomic_add(&crew.generation.value, 1, IN_ORDER)
-        wake(crew)
+cdef void meet(Crew* crew, int thread, int threads) noexcept nogil:
+    """A barrier. Each thread writes a word of its own, so that news takes a single trip between cores."""
+    cdef long passed = crew.seats[thread].barriers.value
+    cdef int other
+    atomic_store(&crew.seats[thread].barriers.value, passed + 1, IN_ORDER)
+    wake(crew)
+    for other in range(threads):
+        wait_while(crew, &crew.seats[other].barriers, passed)
 
 
 cdef void* serve(void* argument) noexcept nogil:
@@ -124,6 +122,8 @@ cdef void run_on(Crew* crew, int threads, void (*task)(void*, int) noexcept nogi
     """Run `task` here as thread 0, and on those others that start before it ends. A barrier makes that all of them."""
     cdef int thread
     crew.task, crew.job = task, job
+    for thread in range(threads):
+        crew.seats[thread].barriers.value = 0
     for thread in range(1, threads):
         atomic_store(&crew.seats[thread].state.value, OFFERED, IN_ORDER)
     wake(crew)

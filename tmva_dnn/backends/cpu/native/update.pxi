@@ -24,6 +24,8 @@ cdef struct Total:
 
 cdef struct Update:
     Gradient gradient
+    int owner  # the thread that updates `part`, or -1 if all share the whole
+    Span part
     int rule
     double momentum
     double decay
@@ -69,7 +71,7 @@ cdef inline void fetch_early(real* weights, const real* gradients, size stride, 
 
 
 cdef inline void descend(int rule, bint plain, const Update* u, const Context* now, real gain) noexcept nogil:
-    cdef Span mine = share(u.gradient.count, LINE, now.thread, now.threads)
+    cdef Span mine = share(u.gradient.count, LINE, now.thread, now.threads) if u.owner < 0 else u.part
     cdef real* source = at(now, u.gradient.partial.first) + mine.first
     cdef real* weights = at(now, u.w) + mine.first
     cdef real* first = at(now, u.m) + mine.first
@@ -121,6 +123,8 @@ cdef void run_update(const void* arguments, Context* now) noexcept nogil:
     cdef const Update* u = <const Update*>arguments
     cdef double square = 0, gain = 1
     cdef int thread
+    if u.owner >= 0 and u.owner != now.thread:
+        return
     if u.rule == ADAM and not now.corrections[0]:
         now.corrections[0], now.corrections[1] = 1 - pow(u.momentum, now.count), sqrt(1 - pow(u.decay, now.count))
     if u.clip_norm:
