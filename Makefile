@@ -7,6 +7,9 @@ NATIVE := $(wildcard $(addprefix tmva_dnn/backends/cpu/native/*.,pyx pxi pxd h))
 SANITIZED := build/sanitized
 SANITIZERS := -fsanitize=address,undefined
 
+# cython-lint starts pycodestyle by name.
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
 .PHONY: demo test lint bench sweep sanitize clean
 .PRECIOUS: $(VENV)/%.extra
 
