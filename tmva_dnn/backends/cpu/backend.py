@@ -37,14 +37,11 @@ class CpuBackend(Backend):
         return CpuBackend(self.options.changed(threads=self.options.threads or max(1, self.threads // sharing)))
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
-        options = self.options
         if training:
             return optimized(graph, training=True)
-        unlimited, lanes = (
-            options.scratchpad_limit is None,
-            instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES,
-        )
-        stays = functools.partial(planes.pays, lanes) if unlimited and options.conv_forward == "auto" else None
+        unlimited = self.options.scratchpad_limit is None
+        lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
+        stays = functools.partial(planes.pays, lanes) if unlimited and self.options.conv_forward == "auto" else None
         graph = time_first.merged(optimized(graph, training=False, stays=stays))
         return fuse_pools(graph) if unlimited else graph
 

@@ -15,7 +15,7 @@ from ....schedule.memory import round_up
 from ...options import LimitError
 from . import conv_tables
 from .base import Command, Fields, Operands, address, extent
-from .pool import OnImages, planar
+from .pool import OnImages, two_axes
 
 ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
 _TILE_BYTES = 1 << 18  # of a block of tiles, transformed
@@ -39,8 +39,8 @@ class Conv(OnImages):
     def book(self, memory: Memory) -> None:
         problem, op = self.problem, self.problem.op
         self.z = slid(problem.input(0), op.windows, problem.input(1).shape[-1], channels_last=True)
-        self.windows, self.x_shape = planar(op.windows, problem.input(0))
-        self.z_shape = planar(op.windows, self.z)[1]
+        self.windows, self.x_shape = two_axes(op.windows, problem.input(0))
+        self.z_shape = two_axes(op.windows, self.z)[1]
         self.constant = problem.constants[1]
         self.tiles = math.prod(-(-size // 2) for size in self.z_shape[:2])
         needed = (True, problem.wants(0), bool(problem.gradients))

@@ -8,16 +8,15 @@ from ....schedule import Memory
 from ...base import Problem
 from .base import Command, CpuKernel, Operands, Target, extent
 from .conv import FEWEST_TILED_CHANNELS
-from .pool import Pool
+from .pool import Pool, two_axes
 
 _TRANSPOSITION = 110  # the cost of a square of vectors, in multiply-adds of a vector
 
 
 def _geometry(windows: Sequence[Window], image: Tensor) -> tuple[Window, Window, int, int, int]:
-    """Both windows, the channels, the height and the width. An image with a single axis has a height of 1."""
-    down, across = (Window(1), *windows)[-2:]
-    height, width = (1, *map(known, image.shape[2:]))[-2:]
-    return down, across, known(image.shape[1]), height, width
+    """Both windows, the channels, the height and the width."""
+    (down, across), (height, width, channels) = two_axes(windows, image.shaped(1, *image.shape[2:], image.shape[1]))
+    return down, across, channels, height, width
 
 
 def _pitch(across: Window, width: int) -> int:

@@ -13,7 +13,7 @@ from .base import Command, CpuKernel, Fields, Operands, Target, extent
 _MOST_TAPS = 1 << 24  # places in a window are kept as floating-point numbers
 
 
-def planar(windows: Sequence[Window], image: Tensor) -> tuple[tuple[Window, ...], tuple[int, ...]]:
+def two_axes(windows: Sequence[Window], image: Tensor) -> tuple[tuple[Window, ...], tuple[int, ...]]:
     """The windows and the (height, width, channels) of an image; one with a single axis has a height of 1."""
     missing = 2 - len(windows)
     return (*[Window(1)] * missing, *windows), (*[1] * missing, *image.sized(1)[1:])
@@ -54,7 +54,7 @@ class OnImages(CpuKernel):
 
     def pooling(self, op: ops.Pool, image: Tensor, mode: int, *, backward: bool = False) -> Fields:
         """`mode` counts for a maximum only."""
-        windows, (*sizes, channels) = planar(op.windows, image)
+        windows, (*sizes, channels) = two_axes(op.windows, image)
         rows, columns = (
             _axis(window, size, op, backward=backward) for window, size in zip(windows, sizes, strict=True)
         )

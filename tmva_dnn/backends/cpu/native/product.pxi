@@ -1,4 +1,4 @@
-# Matrix products of any size: packing, cache blocking and the fused ending.
+# Matrix products of any size: packing and cache blocking.
 #
 # A packed matrix is cut into panels of PANEL columns; the last is padded with zeros to whole vectors. A panel's
 # rows follow one another, so the panel that starts at column j starts at element j * depth.

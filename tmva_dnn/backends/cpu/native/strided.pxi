@@ -7,7 +7,6 @@ cdef enum Operation:
     COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN, EQUAL, LESS, LESS_EQUAL, WHERE, GATHER, MATMUL
 
 OPERATIONS = "copy add sub mul div pow max min equal less less_equal where gather matmul".split()
-STRIDED_AXES = MOST_AXES
 
 cdef struct Operand:
     Ref data
