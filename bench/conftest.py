@@ -1,10 +1,13 @@
 """Options, timing and the closing tables. A test that takes a `workload` runs for each, and so with `drawn`."""
 
 import os
+import re
 import time
 from pathlib import Path
 
 import pytest
+
+from . import avx2
 
 os.environ["TMVA_DNN_DEBUG"] = "0"  # Before any fixture is imported from the tests, which turn it on.
 
@@ -18,18 +21,30 @@ def pytest_addoption(parser):
     parser.addoption("--neighbours", action="store_true", help="time shapes near the workloads in their place")
     parser.addoption("--seed", type=int, default=0, help="which shapes the sweep draws (default 0)")
     parser.addoption("--compile", action="store_true", help="also time torch.compile, which takes minutes to start")
+    parser.addoption("--avx2", action="store_true", help="hold every contender to AVX2")
     parser.addoption("--keep", type=Path, metavar="FILE", help="add this run's figures to those in a JSON file")
 
 
+@pytest.hookimpl(
+    trylast=True
+)  # After pytest has installed its handler of faults, in front of which --avx2 puts its own.
 def pytest_configure(config):
     """Keep to as many CPUs as threads before NumPy and JAX size their pools, which have no other limit here."""
     if hasattr(os, "sched_setaffinity"):
-        cpus = sorted(os.sched_getaffinity(0))[: config.getoption("threads")]
+        cpus = sorted(os.sched_getaffinity(0), key=_cores_first)[: config.getoption("threads")]
         os.sched_setaffinity(0, cpus)
         config.option.threads = len(cpus)
+    if config.getoption("avx2"):
+        avx2.hold()
     from .results import Results
 
-    config.stash[_RESULTS] = Results(config.getoption("keep"))
+    config.stash[_RESULTS] = Results(config.getoption("keep"), ", AVX2" if config.getoption("avx2") else "")
+
+
+def _cores_first(cpu):
+    """The second hardware thread of any core comes after the first of all."""
+    siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+    return siblings.exists() and int(re.match(r"\d+", siblings.read_text())[0]) != cpu, cpu
 
 
 def pytest_generate_tests(metafunc):
@@ -76,15 +91,19 @@ def record(request):
 
 @pytest.fixture
 def timed(request, benchmark, record):
-    """`timed(kind, row, contender, call, per=1)` records the median time of a warm `call`, divided by `per`."""
+    """`timed(kind, row, contender, call, per=1)` records the median time of a warm `call`, divided by `per`.
 
-    def measure(kind, row, contender, call, per=1):
+    A call that is warm already comes with the `seconds` that it roughly takes.
+    """
+    budget = request.config.getoption("seconds")
+
+    def measure(kind, row, contender, call, per=1, seconds=None):
         benchmark.group = f"{kind}: {row}"
         benchmark.extra_info.update(contender=contender, per=per)
         _wait_until_idle()
-        seconds = _warm_up(call)
+        seconds = seconds or _warm_up(call)
         iterations = max(1, round(_ROUND_SECONDS / seconds))
-        rounds = max(2, round(request.config.getoption("seconds") / (seconds * iterations)))
+        rounds = max(2 if seconds < 3 * budget else 1, round(budget / (seconds * iterations)))
         benchmark.pedantic(call, rounds=rounds, iterations=iterations)
         if benchmark.stats:
             record(kind, row, contender, benchmark.stats["median"] / per * 1e6, "µs")

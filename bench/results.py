@@ -6,41 +6,46 @@ import statistics
 from tmva_dnn.backends.explanation import table
 
 US = "tmva_dnn"
+BF16 = "tmva_dnn_bf16"
 
 
 class Results:
     """Less is better in every figure. A ratio is the best other contender's figure over ours.
 
-    With a `path`, figures add to those that earlier runs left there, so that a suite can be run in parts.
+    With a `path`, figures add to those that earlier runs left there, so that a suite can be run in parts. The
+    `condition` of this run ends its titles, and keeps its figures apart from those taken without it.
     """
 
-    def __init__(self, path=None):
-        self._path = path
+    def __init__(self, path=None, condition=""):
+        self._path, self._condition = path, condition
         self._kinds = json.loads(path.read_text()) if path and path.exists() else {}
 
     def add(self, kind, row, contender, value, unit):
-        self._kinds.setdefault(f"{kind} ({unit})", {}).setdefault(str(row), {})[contender] = value
+        self._kinds.setdefault(f"{kind}{self._condition} ({unit})", {}).setdefault(str(row), {})[contender] = value
         if self._path:
             self._path.write_text(json.dumps(self._kinds, indent=1))
 
     def tables(self):
         for title, rows in self._kinds.items():
             contenders = list(dict.fromkeys(name for figures in rows.values() for name in figures))
-            ratios = {row: ratio(figures) for row, figures in rows.items()}
-            lines = [(title, *contenders, "ratio")]
+            ours = {"ratio": US} | ({"ratio of bf16": BF16} if BF16 in contenders else {})
+            ratios = {row: [ratio(figures, name) for name in ours.values()] for row, figures in rows.items()}
+            lines, blank = [(title, *contenders, *ours)], [""] * len(contenders)
             for row, figures in rows.items():
-                lines.append((row, *(_number(figures.get(name)) for name in contenders), _number(ratios[row])))
-            known = list(filter(None, ratios.values()))
+                lines.append((row, *map(_number, [*map(figures.get, contenders), *ratios[row]])))
+            known = [row for row in rows if ratios[row][0]]
             if len(known) > 1:
-                lines.append(("geometric mean", *[""] * len(contenders), _number(statistics.geometric_mean(known))))
-                worst = min(filter(ratios.get, ratios), key=ratios.get)
-                lines.append((f"worst: {worst}", *[""] * len(contenders), _number(ratios[worst])))
+                columns = zip(*map(ratios.get, known), strict=True)
+                means = [statistics.geometric_mean(column) if all(column) else None for column in columns]
+                worst = min(known, key=lambda row: ratios[row][0])
+                lines.append(("geometric mean", *blank, *map(_number, means)))
+                lines.append((f"worst: {worst}", *blank, *map(_number, ratios[worst])))
             yield table(lines)
 
 
-def ratio(figures):
-    others = [value for name, value in figures.items() if name != US]
-    return min(others) / figures[US] if others and figures.get(US) else None
+def ratio(figures, ours=US):
+    others = [value for name, value in figures.items() if name not in (US, BF16)]
+    return min(others) / figures[ours] if others and figures.get(ours) else None
 
 
 def _number(value):

@@ -9,20 +9,20 @@ import importlib
 
 import pytest
 
-from ..results import US
+from ..results import BF16, US
 
 _CONTENDERS = {
     US: ("ours", (), {}),
+    BF16: ("ours", (), {"precision": "bf16"}),
     "pytorch": ("pytorch", ("torch",), {}),
     "pytorch_nhwc": ("pytorch", ("torch",), {"channels_last": True}),
     "pytorch_packed": ("pytorch", ("torch",), {"packed": True}),
     "pytorch_compiled": ("pytorch", ("torch",), {"compiled": True}),
     "jax": ("xla", ("jax",), {}),
-    "jax_stepwise": ("xla", ("jax",), {"scan": False}),
     "onnxruntime": ("ort", ("onnx", "onnxruntime"), {}),
     "openvino": ("vino", ("onnx", "openvino"), {}),
 }
-PREDICTORS = [name for name in _CONTENDERS if name != "jax_stepwise"]
+PREDICTORS = list(_CONTENDERS)
 TRAINERS = [name for name in _CONTENDERS if name not in ("onnxruntime", "openvino")]
 QUANTIZERS = [US, "pytorch", "onnxruntime"]
 
@@ -34,8 +34,8 @@ def build(contender, what, workload, *arguments, **options):
         pytest.importorskip(name)
     if own.get("channels_last") and len(workload.shape) != 3:
         pytest.skip("only images have a second layout")
-    if contender == "jax_stepwise" and not workload.images:
-        pytest.skip("only convolutions are slower inside a scan")
+    if contender == BF16 and workload.dtype != "float32":
+        pytest.skip("bfloat16 stands in for float32 only")
     if own.get("packed") and not (workload.ragged and workload.recurrent):
         pytest.skip("only the ragged input of a recurrent layer can be packed")
     if own.get("compiled") and workload.recurrent:

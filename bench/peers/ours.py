@@ -2,15 +2,28 @@
 
 import functools
 
+import pytest
 
-def predictor(workload, x, threads, *, int8=False):
-    net = workload.network(threads=threads)
+import tmva_dnn as td
+
+
+def _network(workload, architecture, threads, precision):
+    if precision != "full":
+        try:
+            td.Network([], (1,), "regression", architecture=architecture, precision=precision)
+        except td.OptionError as refusal:
+            pytest.skip(str(refusal))
+    return workload.network(architecture, threads, precision=precision)
+
+
+def predictor(workload, x, threads, *, int8=False, precision="full"):
+    net = _network(workload, "cpu", threads, precision)
     predict = (net.quantize(workload.events(workload.batch)) if int8 else net).predict
     return functools.partial(predict, lengths=workload.lengths(len(x))) if workload.ragged else predict
 
 
-def trainer(workload, x, y, batch, threads, *, architecture="cpu", lengths=None, validation=None):
-    net = workload.network(architecture, threads)
+def trainer(workload, x, y, batch, threads, *, architecture="cpu", lengths=None, validation=None, precision="full"):
+    net = _network(workload, architecture, threads, precision)
     lengths = workload.lengths(len(x)) if lengths is None else lengths
     settings = {"batch_size": batch, "optimizer": workload.optimizer, "validation": validation, "progress": False}
     return lambda epochs: net.fit(x, y, lengths=lengths, epochs=epochs, patience=None, **settings).loss[-1]

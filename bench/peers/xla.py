@@ -1,4 +1,8 @@
-"""JAX. A whole epoch is one compiled scan, or each step a call. Only the process's CPUs limit its threads."""
+"""JAX. A whole epoch is one compiled scan. Only the process's CPUs limit its threads.
+
+Inside a loop, XLA's convolutions take several times as long on the CPU. There, images go through short scans that are
+unrolled, which is faster than a call for each step too.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +13,7 @@ import tmva_dnn as td
 
 jax.config.update("jax_platforms", "cpu")
 
+_UNROLLED_STEPS = 2
 _ACTIVATIONS = {
     "identity": lambda x: x,
     "relu": jax.nn.relu,
@@ -145,7 +150,9 @@ def predictor(workload, x, threads):
     return lambda x: np.asarray(compiled(x, lengths))
 
 
-def trainer(workload, x, y, batch, threads, *, validation=None, scan=True):
+def trainer(workload, x, y, batch, threads, *, validation=None):
+    unroll = workload.images and jax.default_backend() == "cpu"
+
     def loss(weights, x, y, lengths=None, key=None):
         return _LOSSES[workload.task](_logits(workload, weights, x, lengths, key), y).mean()
 
@@ -157,9 +164,9 @@ def trainer(workload, x, y, batch, threads, *, validation=None, scan=True):
         return (*jax.tree.transpose(jax.tree.structure(w), None, new), t + 1), value
 
     def epoch(state, columns, order):
-        return lax.scan(lambda state, rows: step(state, columns, rows), state, order)
+        return lax.scan(lambda state, rows: step(state, columns, rows), state, order, unroll=unroll)
 
-    compiled = jax.jit(epoch if scan else step, donate_argnums=0)
+    compiled = jax.jit(epoch, donate_argnums=0)
     evaluate, random, weights = jax.jit(loss), np.random.default_rng(0), jax.tree.map(jnp.copy, _weights(workload))
     columns, validation = jax.tree.map(jnp.asarray, ((x, y, workload.lengths(len(x))), validation))
     state = (weights, *(jax.tree.map(jnp.zeros_like, weights) for _ in range(2)), jnp.ones((), workload.dtype))
@@ -168,10 +175,10 @@ def trainer(workload, x, y, batch, threads, *, validation=None, scan=True):
         nonlocal state
         for _ in range(epochs):
             order, losses = random.permutation(len(x)).reshape(-1, batch), []
-            for rows in [order] if scan else order:
+            for rows in np.split(order, range(_UNROLLED_STEPS, len(order), _UNROLLED_STEPS)) if unroll else [order]:
                 state, value = compiled(state, columns, rows)
                 losses.append(value)
             assert validation is None or np.isfinite(evaluate(state[0], *validation))
-        return float(np.mean(losses))
+        return float(np.concatenate(losses).mean())
 
     return train
