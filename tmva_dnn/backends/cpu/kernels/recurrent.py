@@ -30,11 +30,14 @@ class Recurrent(CpuKernel):
         self._choose_blocks()
         self.name = "grid" + ", packed once" * self.constant + ", split by weights" * self.together
         hidden, rows, alone = op.hidden, self.block * self.span, not self.together
+        lanes = self.native.VECTOR_LANES
         units = hidden if alone else round_up(-(-hidden // self.backend.threads), self.part) + self.part
         few = min(self.block, self.native.FEW_ROWS) * op.gates * round_up(units, self.part)
         tile = max(few, self.block * max(op.gates * self.part, units * (len(self.stages) > 1)))
         self.scratch = {
-            "states": self.book_both(memory, "states", (2, self.slots, self.block, hidden), private=alone),
+            "states": self.book_both(
+                memory, "states", (2, self.slots, round_up(self.block * hidden, lanes)), private=alone
+            ),
             "packed_inputs": self.book_both(memory, "inputs", (rows, max(self.inputs)), private=alone),
             "order": self.book_both(memory, "order", (2, self.block), "int32"),
             "tile": self.book_both(memory, "tile", (tile,)),
@@ -45,7 +48,7 @@ class Recurrent(CpuKernel):
         widths = {"gate_values": op.gates * hidden, "previous": hidden, "extra": hidden * (op.cell != "rnn")}
         self.kept: dict[str, Booking] = {}
         for name, width in widths.items():
-            shape = (self.events, self.steps, self.slots, width) if problem.training else (rows, width)
+            shape = (self.events, self.steps, self.slots, width) if problem.training else (rows * width + lanes,)
             self.kept[name] = self._keep(memory, name, shape)
         layers = (self.events, op.layers - 1) if problem.training else (2 * (op.layers > 1), self.block)
         self.kept["between"] = self._keep(memory, "between", (*layers, self.window, op.width))
@@ -99,6 +102,8 @@ class Recurrent(CpuKernel):
         # Whole panels are fastest, but threads can share smaller parts more evenly.
         panel, lanes = native.PANEL_COLUMNS, native.VECTOR_LANES
         self.part = lanes * max(1, panel // lanes // stages[0][2]) if shareable else panel
+        usual = op.plain and len(stages) == 1 and not self.arithmetic
+        self.lone_rows = usual and not (shareable or self.problem.training)
         sizes, own = _LARGE if large else _SMALL, self.events if self.together else -(-self.events // threads)
         self.block = -(-own // -(-own // sizes["block"]))
         self.span = max(1, min(self.steps, sizes["span_bytes"] // (self.block * op.gates * op.hidden * self.itemsize)))
@@ -184,6 +189,7 @@ class Recurrent(CpuKernel):
             **dict(zip(("y", "h_final", "c_final"), o.outputs, strict=False)),
             "events": extent(self.problem.input(0), 1),
             "reverse": op.direction == "reverse",
+            "lone_rows": self.lone_rows,
             "training": self.problem.training,
             "stage_count": len(self.stages),
             "stages": (self.stages * 2)[:2],

@@ -42,6 +42,13 @@ cdef struct Gate:
     vec slope
 
 
+cdef inline Cell part_of(const Cell* whole, size unit, size units) noexcept nogil:
+    cdef Cell s = whole[0]
+    s.units, s.gates, s.h, s.c, s.previous = units, s.gates + unit, s.h + unit, s.c + unit, s.previous + unit
+    s.extra, s.linear_bias, s.peepholes = moved(s.extra, unit), s.linear_bias + unit, moved(s.peepholes, unit)
+    return s
+
+
 cdef inline vec open_gate(bint plain, const Cell* s, int which, int usual, real* kept, size i, vec a) noexcept nogil:
     cdef const CellOptions* o = s.options
     cdef vec y
@@ -100,30 +107,30 @@ cdef inline void advance_lstm(bint second, bint plain, const Cell* s, size row, 
 
 
 cdef inline void advance_gru(bint second, int stage, bint plain, const Cell* s, size row, size i) noexcept nogil:
-    """A linear GRU's first half leaves the candidate's argument and z in the tile."""
+    """A linear GRU's first half leaves the candidate's argument in c, for which a GRU has no other use."""
     cdef size n = s.limit, H = s.hidden
     cdef real* gates = s.gates + row * 3 * H
     cdef real* kept = gates if s.keep or stage == GRU_GATES else NULL
-    cdef real* tile = s.tile + row * s.units * (3 if stage == LINEAR_GRU else 2 if stage == GRU_GATES else 1)
+    cdef const real* tile = s.tile + row * s.units * (3 if stage == LINEAR_GRU else 2 if stage == GRU_GATES else 1)
     cdef vec h = v_get(s.previous + row * H, i, n), a = v_get(gates + 2 * H, i, n), r, z, linear, candidate
     if second or stage == GRU_CANDIDATE:
         if second:
-            z, a = v_get(tile + s.units, i, n), v_get(tile, i, n)
+            z = open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, argument(s, gates, tile, 1, i))
+            a = v_get(s.c + row * H, i, n)
         else:
             z, a = kept_gate(plain, s, 0, SIGMOID, gates + H, i).value, a + v_get(tile, i, n)
         candidate = open_gate(plain, s, 1, TANH, moved(kept, 2 * H), i, a)
         v_put(s.h + row * H, i, n, v_fma(z, h - candidate, candidate))
         return
-    r, z = argument(s, gates, tile, 0, i), argument(s, gates, tile, 1, i)
-    r, z = open_gate(plain, s, 0, SIGMOID, kept, i, r), open_gate(plain, s, 0, SIGMOID, moved(kept, H), i, z)
+    r = open_gate(plain, s, 0, SIGMOID, kept, i, argument(s, gates, tile, 0, i))
     if stage == GRU_GATES:
+        open_gate(plain, s, 0, SIGMOID, gates + H, i, argument(s, gates, tile, 1, i))
         v_put(s.extra + row * H, i, n, r * h)
         return
-    linear = v_get(tile + 2 * s.units, i, n) + v_get(s.linear_bias, i, n)
+    linear = v_get(tile + 2 * s.units, i, n) + v_get(s.linear_bias, i, s.units)
     if s.keep:
         v_put(s.extra + row * H, i, n, linear)
-    v_put(tile, i, n, v_fma(r, linear, a))
-    v_put(tile + s.units, i, n, z)
+    v_put(s.c + row * H, i, n, v_fma(r, linear, a))
 
 
 cdef inline void retreat_lstm(bint plain, const Cell* s, size row, size i) noexcept nogil:
@@ -189,7 +196,8 @@ cdef inline void visit(int way, int stage, bint plain, const Cell* s, size row, 
     cdef real* gates = s.gates + start
     cdef vec v
     if stage == VANILLA and way != BACKWARD:
-        v = open_gate(plain, s, 0, TANH, gates, i, argument(s, gates, s.tile + row * s.units, 0, i))
+        v = argument(s, gates, s.tile + row * s.units, 0, i)
+        v = open_gate(plain, s, 0, TANH, gates if s.keep else NULL, i, v)
         v_put(s.h + start, i, s.limit, v)
     elif stage == VANILLA:
         v = v_get(s.h + start, i, s.limit) * kept_gate(plain, s, 0, TANH, gates, i).slope
@@ -230,6 +238,35 @@ cdef void advance(int stage, const Cell* s) noexcept nogil:
     visit_cell(FORWARD, stage, s)
     if stage == LSTM or stage == LINEAR_GRU:
         visit_cell(SECOND_HALF, stage, s)
+
+
+cdef inline void visit_lone_row(int stage, int gates, const Cell* whole, size part) noexcept nogil:
+    cdef Cell s
+    cdef size i, unit
+    cdef int way
+    for way in range(FORWARD, SECOND_HALF + (stage != VANILLA)):
+        unit = 0
+        while unit < whole.hidden:
+            s = part_of(whole, unit, min(part, whole.hidden - unit))
+            s.keep, s.tile = False, s.tile + gates * unit
+            for i in range(v_count(s.units)):
+                s.limit = (i + 1) * LANES
+                visit(way, stage, True, &s, 0, i)
+            unit += part
+
+
+cdef inline void advance_lone_row(int stage, const Cell* whole, size part) noexcept nogil:
+    """`advance` for one row of a plain cell at inference, with all its parts side by side in the tile.
+
+    It reads and writes whole vectors, past the row's end: what a masked store wrote cannot be read until it has
+    reached the cache, and a lone row has nothing else to do meanwhile.
+    """
+    if stage == LSTM:
+        visit_lone_row(LSTM, 4, whole, part)
+    elif stage == LINEAR_GRU:
+        visit_lone_row(LINEAR_GRU, 3, whole, part)
+    else:
+        visit_lone_row(VANILLA, 1, whole, part)
 
 
 cdef void retreat(int stage, const Cell* s) noexcept nogil:

@@ -38,6 +38,7 @@ cdef struct Grid:
     bint time_first  # whether x is [steps, events, features]
     bint training
     bint together
+    bint lone_rows  # whether a block of one event may take `run_lone_row`
     int arithmetic
     size block  # events
     size span  # steps with one input product
@@ -60,7 +61,7 @@ cdef struct Grid:
     Ref extra
     Ref between
     # Scratch
-    Ref states  # [2, slots, block, hidden]
+    Ref states  # [2, slots, block * hidden in whole vectors]
     Ref packed_inputs
     Ref order
     Ref packed_recurrent
@@ -119,7 +120,7 @@ cdef inline size rows_before(const Block* b, size t) noexcept nogil:
 
 cdef inline real* state_of(const Block* b, int which, size slot) noexcept nogil:
     cdef const Grid* g = b.grid
-    return at(b.now, g.states) + (which * g.layers * g.directions + slot) * g.block * g.hidden
+    return at(b.now, g.states) + (which * g.layers * g.directions + slot) * padded(g.block * g.hidden)
 
 
 cdef inline real* kept_rows(const Block* b, Ref ref, size slot, size first_row, size length) noexcept nogil:
@@ -205,7 +206,7 @@ cdef size pack_steps(const Block* b, const Steps* source, Span steps, size n, re
     return total
 
 
-cdef void emit(const Block* b, const Steps* target, size t, size side, const real* h, size rows) noexcept nogil:
+cdef inline void emit(const Block* b, const Steps* target, size t, size side, const real* h, size rows) noexcept nogil:
     """Merge this thread's units of one direction's states into a layer's output."""
     cdef size row, H = b.grid.hidden
     cdef bint summed = side and b.grid.width == H

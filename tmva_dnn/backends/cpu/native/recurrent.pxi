@@ -54,13 +54,6 @@ cdef inline Cell cell_at(const Block* b, size slot, size first_row, size row, si
     )
 
 
-cdef inline Cell part_of(const Cell* whole, size unit, size units) noexcept nogil:
-    cdef Cell s = whole[0]
-    s.units, s.gates, s.h, s.c, s.previous = units, s.gates + unit, s.h + unit, s.c + unit, s.previous + unit
-    s.extra, s.linear_bias, s.peepholes = moved(s.extra, unit), s.linear_bias + unit, moved(s.peepholes, unit)
-    return s
-
-
 cdef void take_step(
     const Block* b, const Cell* whole, const real* packed, Ref coding, bint from_zero, bint odd
 ) noexcept nogil:
@@ -94,6 +87,30 @@ cdef void take_step(
                     advance(g.stages[stage].kind, &s)
 
 
+cdef void run_lone_row(
+    const Block* b, size slot, const real* packed, Span steps, bint backwards, size from_zero, const Steps* target
+) noexcept nogil:
+    """`take_step` for all of a span, where short steps wait for one another and bookkeeping would take half the time.
+
+    The parts make up one packed matrix, and the state is read where it lies. Step `from_zero` needs no product.
+    """
+    cdef const Grid* g = b.grid
+    cdef size i, t, H = g.hidden, all_gates = g.gates * H
+    cdef Cell s = cell_at(b, slot, 0, 0, 1, 0)
+    cdef real* gates = s.gates
+    cdef Product p = product(1, all_gates, H, Matrix(s.h, H, 1), Matrix(packed, 0, 0), s.tile, all_gates, NULL)
+    cdef Part part = Part(1, 0, H, p.a, p.c, NULL, 0, no_finish())
+    cdef Segment terms
+    s.previous = s.h
+    for i in range(steps.count):
+        t = nth_span(steps, 1, i, backwards).first
+        p.reverse, terms = t & 1, Segment(0, 0, 0 if t == from_zero else H)
+        multiply_block(&p, &part, &terms, 1)
+        s.gates = gates + (t - steps.first) * all_gates
+        advance_lone_row(g.stages[0].kind, &s, g.part)
+        emit(b, target, t, slot % g.directions, s.h, 1)
+
+
 cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept nogil:
     cdef const Grid* g = b.grid
     cdef Context* now = b.now
@@ -104,7 +121,9 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     cdef real* packed = at(now, weights.packed_recurrent if constant else g.packed_recurrent)
     cdef Matrix weight = Matrix(at(now, weights.weight), 0 if constant else all_gates, not constant)
     cdef Span steps, columns = my_part(now, g.together, all_gates, PANEL)
-    cdef size n, i, t, rows, row, live, first_row, opening = b.lengths[0] - 1 if backwards else 0
+    cdef size n, i, t, rows, row, live, first_row, from_zero = -1 if g.h0 else b.lengths[0] - 1 if backwards else 0
+    cdef bint lone = g.lone_rows and b.count == 1
+    cdef real* x = at(now, g.packed_inputs)
     cdef Product p
     cdef Cell cell
     if not constant:
@@ -112,19 +131,25 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     for n in range((window.count + b.span - 1) // b.span):
         steps = nth_span(window, b.span, n, backwards)
         first_row = rows_before(b, steps.first)
-        rows = pack_steps(b, &source, steps, weights.inputs, at(now, g.packed_inputs))
+        if lone and source.row == weights.inputs:
+            x, rows = step_of(&source, b, 0, steps.first), steps.count
+        else:
+            rows = pack_steps(b, &source, steps, weights.inputs, x)
         sync(b)
-        p = product_of_rows(b, at(now, g.packed_inputs), rows, weights.inputs, weights.input_coding)
+        p = product_of_rows(b, x, rows, weights.inputs, weights.input_coding)
         p.columns, p.b = columns.count, from_column(weight, columns.first, p.depth)
         p.c, p.c_row = kept_rows(b, g.gate_values, slot, first_row, all_gates) + columns.first, all_gates
         p.add = at(now, weights.bias) + columns.first
         multiply(&p)
+        if lone:
+            run_lone_row(b, slot, packed, steps, backwards, from_zero, &target)
+            continue
         row = rows if backwards else 0
         for i in range(steps.count):
             t = nth_span(steps, 1, i, backwards).first
             live = live_rows(b, t)
             cell = cell_at(b, slot, first_row, row - live if backwards else row, live, 0)
-            take_step(b, &cell, packed, weights.state_coding, not g.h0 and t == opening, t & 1)
+            take_step(b, &cell, packed, weights.state_coding, t == from_zero, t & 1)
             emit(b, &target, t, side, cell.h, live)
             row += -live if backwards else live
         sync(b)
