@@ -22,6 +22,7 @@ class Model:
     """A graph with constant weights on an architecture. Any number of threads may call it at once."""
 
     _shortcut: Any
+    _device_shortcut: Any
     _with_lengths: Runner | None
 
     def __init__(self, graph: Graph, architecture: str = "auto", threads: int | None = None, **options: Any) -> None:
@@ -52,6 +53,10 @@ class Model:
         """The first output for events x: an array, a dict of arrays for several inputs, a table or a dataset."""
         if lengths is None and self._shortcut is not None and (y := self._shortcut(x)) is not None:
             return y
+        if self._device_shortcut is not None:
+            y = self._device_shortcut(x) if lengths is None else self._device_shortcut(x, lengths)
+            if y is not None:
+                return y
         if self._with_lengths and _plain(x) and _plain(lengths):
             return self._with_lengths.run([x, lengths])[0]
         if self._is_table(x):
@@ -60,6 +65,8 @@ class Model:
             return np.concatenate(list(self._scores(x)))
         runner, arrays = self._prepare(x, lengths)
         y = runner.run(arrays)[0]
+        if arrays[0] is x and arrays[-1] is (x if lengths is None else lengths):
+            self._device_shortcut = runner.device_shortcut
         if lengths is None:
             self._shortcut = runner.shortcut
         elif len(arrays) == 2 and arrays[0] is x and arrays[1] is lengths:
@@ -126,7 +133,7 @@ class Model:
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        engines = ("_runners", "_shortcut", "_with_lengths")
+        engines = ("_runners", "_shortcut", "_device_shortcut", "_with_lengths")
         state = {name: value for name, value in vars(self).items() if name not in engines}
         return state | {"_placement": (self._placement.requested, self._placement.options)}
 
@@ -146,7 +153,7 @@ class Model:
     def _forget(self) -> None:
         """Drop the engines, which hold packed copies of the weights."""
         self._runners: dict[tuple[str, ...], Runner] = {}
-        self._shortcut = self._with_lengths = None
+        self._shortcut = self._device_shortcut = self._with_lengths = None
 
     def _runner(self, padded: tuple[str, ...]) -> Runner:
         if padded not in self._runners:

@@ -55,12 +55,13 @@ class _Route(NamedTuple):
 class Runner:
     """Random numbers are drawn here, and reach the back end as further inputs.
 
-    `shortcut` is as in `Engine`, for the shapes that have been run so far.
+    `shortcut` is as in `Engine`, for the shapes that have been run so far, and `device_shortcut` for the latest.
     """
 
     def __init__(self, graph: Graph, placement: Placement) -> None:
         self.graph, self.placement = with_open_events(graph.frozen()), placement
         self.shortcut: Any = None
+        self.device_shortcut: Any = None
         self._types = [self.graph.types[name] for name in self.graph.inputs]
         self._open = {str(size) for tensor in self._types for size in tensor.shape if isinstance(size, Size)}
         self._kept: dict[Hashable, Any] = {}
@@ -95,6 +96,8 @@ class Runner:
         route = _Route(bound, self._engine(bound, events, device=bool(unseen))[0], events, bool(unseen))
         if not unseen and not self._measures:
             self._latest = [array.shape for array in arrays], route
+        if len(unseen) == len(arrays) and bound.eventwise and not self._random:
+            self.device_shortcut = route.engine.device_shortcut
         return self._follow(route, arrays)
 
     def explain(self, events: int, sizes: dict[str, int]) -> Explanation:
@@ -192,7 +195,7 @@ class Runner:
             if key not in bound.engines:
                 bound.engines[key] = self.placement.build(work, make)
                 direct = bound.eventwise and not (bound.before or bound.after or self._random or self._measures)
-                if direct and (key == (self.placement.tier(0), False) or (device and self.shortcut is None)):
+                if direct and key == (self.placement.tier(0), False):
                     self._offer(bound.graph, bound.engines[key][0].shortcut)
             return bound.engines[key]
 

@@ -80,6 +80,9 @@ class Engine(ABC):
     shortcut: Callable[[Any], Array | None] | None = None
     """Optional, for one input and one output: gives the result, or None for whatever needs checks or conversion."""
 
+    device_shortcut: Callable[..., Any] | None = None
+    """The same for device arrays, one for each input, and the first output."""
+
     @abstractmethod
     def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
         """Compute the graph's outputs from contiguous inputs of the right types, both in the graph's order."""
@@ -157,6 +160,10 @@ class Trainer(ABC):
     @abstractmethod
     def read(self) -> Array:
         """A host copy of the flat parameters."""
+
+    def checksum(self) -> float:
+        """A number that is finite if all parameters are."""
+        return float(self.read().sum(dtype=np.float64))
 
     def state(self) -> list[Array]:
         """Host copies of the flat parameters, and of the optimiser's m and v as far as the trained ones go."""

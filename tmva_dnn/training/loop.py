@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -113,9 +114,10 @@ class Fit:
         self._clock = time.perf_counter() - at.seconds
         rates = self.phase.optimizer.rates(at.epoch + np.arange(stepper.steps) / stepper.steps)
         self._steps(rates)
-        flat = stepper.common()
-        self._finite(float(flat.sum(dtype=np.float64)))
-        stepper.adopt(flat)
+        flat = functools.cache(stepper.common)  # Most epochs need not fetch the parameters, which is slow from a GPU.
+        if self.team.size > 1:
+            stepper.adopt(flat())
+        self._finite(stepper.trainer.checksum())
         epoch = Epoch(len(history), stepper.mean(at.loss), self._validation_loss(), self.network)
         history.loss.append(epoch.loss)
         history.learning_rate.append(float(rates[0]))
@@ -125,7 +127,7 @@ class Fit:
         if self.bar is not None:
             self.bar.set_postfix_str(str(epoch), refresh=False)
         if any(self.team.gather(bool(self.settings.callbacks))):
-            self._commit(flat)
+            self._commit(flat())
             at.halted = any(self.team.gather(self._call_back(epoch)))
 
     def _steps(self, rates: Array) -> None:
@@ -159,7 +161,7 @@ class Fit:
         self._heed()
         return self.stepper.mean(self._finite(total, "validation loss"), validation=True)
 
-    def _judge(self, epoch: Epoch, flat: Array) -> bool:
+    def _judge(self, epoch: Epoch, flat: Callable[[], Array]) -> bool:
         """Record the validation loss, keep the weights if they are the best, and tell whether patience has run out."""
         history, phase = self.history, self.phase
         if epoch.validation_loss is None:
@@ -168,7 +170,7 @@ class Fit:
         if self.at.epoch % phase.check_every and self.at.epoch < phase.epochs:
             return False
         if history.best_epoch is None or epoch.validation_loss < history.validation_loss[history.best_epoch]:
-            history.best_epoch, self.best = epoch.index, flat
+            history.best_epoch, self.best = epoch.index, flat()
         return epoch.index - max(history.best_epoch, self.at.first_epoch - 1) >= (phase.patience or math.inf)
 
     def _call_back(self, epoch: Epoch) -> bool:

@@ -96,8 +96,7 @@ class Stepper:
 
     def adopt(self, flat: Array) -> None:
         """Go on from the common parameters, as processors of different kinds round an update differently."""
-        if self.team.size > 1:
-            self.trainer.restore([flat, *self.trainer.state()[1:]], self.trainer.steps)
+        self.trainer.restore([flat, *self.trainer.state()[1:]], self.trainer.steps)
 
     def culprit(self) -> str:
         """The layer at which values stop being finite."""
