@@ -51,7 +51,7 @@ class Model:
 
     def predict(self, x: Any, lengths: Any = None) -> Any:
         """The first output for events x: an array, a dict of arrays for several inputs, a table or a dataset."""
-        if lengths is None and self._shortcut is not None and (y := self._shortcut(x)) is not None:
+        if lengths is None and (shortcut := self._shortcut) is not None and (y := shortcut(x)) is not None:
             return y
         if self._device_shortcut is not None:
             y = self._device_shortcut(x) if lengths is None else self._device_shortcut(x, lengths)

@@ -36,16 +36,14 @@ class _Route:
     def __init__(self, compiled: Compiled, callers: int) -> None:
         self.compiled, self.callers = compiled, callers
         self.program = compiled.program(compiled.commands())
-        self.idle: list[Array] = []
+        self.idle = compiled.runtime.Spares()
 
     def run(self, tensors: Sequence[Array], events: int, chunk: int, count: int) -> None:
-        try:
-            scratchpad = self.idle.pop()
-        except IndexError:
+        if (scratchpad := self.idle.take()) is None:
             scratchpad = self.compiled.allocate(self.callers)
         with self.compiled.guarded(scratchpad, min(count, self.callers)):
             self.program.run(self.compiled.bases(scratchpad, tensors), events, chunk, count)
-        self.idle.append(scratchpad)
+        self.idle.give(scratchpad)
 
 
 class CpuEngine(Engine):
@@ -74,7 +72,7 @@ class CpuEngine(Engine):
         if all(graph.types[name].per_event for name in external) and not target.options.debug:
             few = self._shortcut(self.team, range(1, self.team_events + 1), None)
             self._direct = self._shortcut(self.solo, range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2), few)
-            self.shortcut = self._direct if len(external) == 2 else None
+            self.shortcut = self._direct.only if len(external) == 2 else None
 
     def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
         if self._direct and (results := self._direct.run(list(inputs))) is not None:

@@ -2,6 +2,7 @@
 
 import os
 
+cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
@@ -23,6 +24,9 @@ cpdef enum:
     WORKSPACE = 3
     FIRST_TENSOR = 4
     MOST_THREADS = 1024
+
+cdef enum:
+    BRIEF_SHARE = 8  # a call is brief if so many of them are not worth a thread: a few microseconds
 
 REF_SHIFT = BASE_SHIFT
 MOST_TENSORS = MOST_BASES - FIRST_TENSOR
@@ -71,14 +75,14 @@ cdef void work_on(void* argument, int thread) noexcept nogil:
     cdef Context now
     cdef Py_ssize_t i, start, others
     cdef Strides s
-    cdef bint alone = job.team_size == 1
+    cdef bint alone = job.team_size == 1, competes = alone and job.crew != NULL
     cdef unsigned long long mode = float_mode()
     float_mode_set(mode | FLUSH_DENORMALS)
     now.thread, now.threads = 0 if alone else thread, job.team_size
     now.batch, now.seed, now.job, now.barrier = job.batch, job.seed, job, team_barrier
     now.chunk = -1
     while True:
-        now.chunk = atomic_add(&job.next_chunk.value, 1, IN_ORDER) if alone else now.chunk + 1
+        now.chunk = atomic_add(&job.next_chunk.value, 1, IN_ORDER) if competes else now.chunk + 1
         start = now.chunk * job.chunk_events
         if start >= job.events:
             break
@@ -128,6 +132,7 @@ def memory(size_t address, Py_ssize_t nbytes):
     return PyMemoryView_FromMemory(<char*>address, nbytes, PyBUF_WRITE)
 
 
+@cython.final
 cdef class Program:
     """An immutable list of commands, each a routine's address and its arguments. Any number of callers may run it.
 
@@ -164,8 +169,9 @@ cdef class Program:
 
         `rates` has a float64 for each chunk.
         """
-        cdef Job job = self.job(events, chunk_events)
+        cdef Job job
         cdef char* bases[MOST_BASES]
+        self.describe(&job, events, chunk_events)
         bases[0] = NULL
         job.given_count = min(len(arrays) + 1, self.base_count)
         for i in range(1, job.given_count):
@@ -175,21 +181,22 @@ cdef class Program:
             job.seed, job.first_step, job.batch = state.seed & 0xFFFFFFFF, state.step & 0xFFFFFFFF, state.batch
         if rates is not None:
             job.rates = <double*>cnp.PyArray_DATA(<cnp.ndarray?>rates)
-        self.execute(&job, threads)
+        self.execute(&job, threads, False)
 
-    cdef Job job(self, Py_ssize_t events, Py_ssize_t chunk_events) noexcept:
-        cdef Job job
+    cdef inline void describe(self, Job* job, Py_ssize_t events, Py_ssize_t chunk_events) noexcept:
         job.commands, job.command_count, job.team_size = self.commands, len(self.owners), self.team_size
         job.strides, job.base_count = self.strides, self.base_count
         job.next_chunk.value, job.events, job.chunk_events = 0, events, chunk_events
         job.batch, job.seed, job.first_step, job.steps_done, job.rates, job.crew = 0, 0, 0, 0, NULL, NULL
-        return job
 
-    cdef execute(self, Job* job, int threads):
+    cdef execute(self, Job* job, int threads, bint brief):
+        """A `brief` job keeps the GIL, since passing it on and getting it back would take as long."""
         cdef Team team
         cdef list errors = []
         job.errors = <void*>errors
-        if threads == 1:
+        if threads == 1 and brief:
+            work_on(job, 0)
+        elif threads == 1:
             with nogil:
                 work_on(job, 0)
         else:
@@ -207,20 +214,45 @@ cdef class Program:
 
 cpdef (int, Py_ssize_t) deal(Py_ssize_t events, Py_ssize_t capacity, Py_ssize_t thread_events, int most_threads):
     """How many threads to use, with at least `thread_events` each, and the size of chunks that keep them even."""
+    if 0 < events <= capacity and events < 2 * thread_events:
+        return 1, events
     cdef int threads = max(1, min(most_threads, events // thread_events))
     cdef Py_ssize_t chunks = max(1, (events + threads * capacity - 1) // (threads * capacity)) * threads
     return threads, max(1, (events + chunks - 1) // chunks)
 
 
+@cython.final
+cdef class Spares:
+    """The arenas that no caller is using. One stays out of the list, which would reallocate at every call."""
+
+    cdef object first
+    cdef list others
+
+    def __cinit__(self):
+        self.others = []
+
+    cpdef take(self):
+        """An arena, or None."""
+        arena, self.first = self.first, None
+        return self.others.pop() if arena is None and self.others else arena
+
+    cpdef give(self, arena):
+        if self.first is None:
+            self.first = arena
+        else:
+            self.others.append(arena)
+
+
+@cython.final
 cdef class Shortcut:
     """Calls a program whose inputs and outputs are all per event, if no argument needs conversion; else gives None.
 
-    `arenas` is the list of idle arenas that the engine has made, and `inputs` and `outputs` are empty examples.
+    `arenas` are those that the engine has made, and `inputs` and `outputs` are empty examples.
     It takes on the counts of `events`, and hands smaller ones to `fewer`.
     """
 
     cdef Program program
-    cdef list arenas
+    cdef Spares arenas
     cdef tuple inputs, outputs
     cdef Py_ssize_t least, most, capacity, thread_events, private_offset
     cdef int threads
@@ -232,7 +264,7 @@ cdef class Shortcut:
         self.least, self.most, self.private_offset, self.fewer = events.start, events.stop - 1, private_offset, fewer
         self.capacity, self.thread_events, self.threads = sharing
 
-    def __call__(self, x):
+    def only(self, x, /):
         """The only output from the only input."""
         cdef PyObject* given = <PyObject*>x
         return self.call(&given, 1, None)
@@ -272,17 +304,18 @@ cdef class Shortcut:
             if outputs is not None:
                 outputs.append(x)
             bases[<int>FIRST_TENSOR + count + i] = x.data
-        if not self.arenas:
+        cdef cnp.ndarray arena = <cnp.ndarray>self.arenas.take()
+        if arena is None:
             return None
-        cdef cnp.ndarray arena = self.arenas.pop()
         bases[0], bases[<int>WORKSPACE] = NULL, NULL
         bases[<int>PRIVATE], bases[<int>SCRATCHPAD] = arena.data + self.private_offset, arena.data
-        cdef Job job = self.program.job(events, events)
+        cdef Job job
+        self.program.describe(&job, events, events)
         threads, job.bases, job.given_count = job.team_size, bases, FIRST_TENSOR + count + len(self.outputs)
         if threads == 1:
             threads, job.chunk_events = deal(events, self.capacity, self.thread_events, self.threads)
         try:
-            self.program.execute(&job, threads)
+            self.program.execute(&job, threads, events * BRIEF_SHARE < self.thread_events)
         finally:
-            self.arenas.append(arena)
+            self.arenas.give(arena)
         return x
