@@ -33,6 +33,9 @@ def random_cases():
         sizes, windows = random_geometry(random)
         groups = int(random.integers(1, 4))
         yield conv_case(2, (groups * (1 + i % 3), *sizes), groups * 2, windows, groups=groups)
+    for i in range(20):  # Enough channels for a product at each tap down the rows.
+        sizes, windows = random_geometry(random)
+        yield conv_case(2, (34, *sizes), 18, windows, groups=1 + i % 2)
     for i in range(120):
         sizes, windows = random_geometry(random, pooling=True)
         if i % 2:
@@ -59,6 +62,12 @@ def test_op(case):
         expected = {name: tensor.detach().numpy() for name, tensor in expected.items()}
         results = Run(sketch, REFERENCE.backend(EXACT), wanted).results()
         assert_close(results, expected, f"training={training}", **case.close())
+
+
+@pytest.mark.parametrize("case", [*random_cases()][::7], ids=str)
+def test_op_in_runs_of_one_event(case, monkeypatch):
+    monkeypatch.setattr("tmva_dnn.backends.numpy.definition._RUN_ELEMENTS", 1)
+    test_op(case)
 
 
 _OPTIMIZERS = [

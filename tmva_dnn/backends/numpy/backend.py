@@ -29,6 +29,9 @@ class NumpyBackend(Backend):
         super().__init__(options)
         options.allow(self.name, device=(None,), precision=("full",), scratchpad_limit=(None,))
         options.allow_convolutions(self.name, "im2col")
+        # glibc returns freed memory to the system, unless it has seen a larger block freed. Without this one, which
+        # is never touched, the temporaries of every op would start with page faults.
+        np.empty(_CHUNK_BYTES, np.uint8)
 
     def engine(self, graph: Graph) -> Engine:
         return _Engine(Schedule(self.prepare(graph, training=False)), self)

@@ -10,6 +10,8 @@ from ...records import Array
 from ...schedule import Memory, Step
 from ..base import Kernel
 
+_RUN_ELEMENTS = 1 << 17
+
 
 class Definition(Kernel):
     name = "numpy"
@@ -28,21 +30,38 @@ class Definition(Kernel):
         def views(names: Sequence[str | None]) -> list[Any]:
             return [None if name is None else view(name) for name in names]
 
-        op, inputs, outputs = self.problem.op, views(step.node.inputs), views(step.node.outputs)
+        inputs, outputs, gradients = views(step.node.inputs), views(step.node.outputs), views(step.output_gradients)
+        targets = views(step.input_gradients) if step.backward else outputs
         call = ops.Call(self.problem.training, state, {name: view(*booked) for name, booked in self.workspace.items()})
+        call.outputs, call.gradients, call.wanted = outputs, gradients, self.problem.gradients
+        define = self.problem.op.backward if step.backward else self.problem.op.forward
         with np.errstate(all="ignore"):
-            if step.backward:
-                call.outputs, call.gradients, call.wanted = (
-                    outputs,
-                    views(step.output_gradients),
-                    self.problem.gradients,
-                )
-                results, targets = op.backward(call, *inputs), views(step.input_gradients)
+            if self.problem.op.by_event and max(inputs[0].size, outputs[0].size) > _RUN_ELEMENTS:
+                _in_runs(define, call, inputs, targets)
             else:
-                results, targets = op.forward(call, *inputs), outputs
-            for target, result in zip(targets, results if isinstance(results, tuple) else (results,), strict=False):
-                if target is not None:
-                    target[...] = result
+                for target, result in zip(targets, _several(define(call, *inputs)), strict=False):
+                    if target is not None:
+                        target[...] = result
+
+
+def _in_runs(define: Callable[..., Any], call: ops.Call, inputs: list[Any], targets: list[Any]) -> None:
+    """Take a few events at a time, so that temporaries stay in cache. The weights' gradients add up over the runs."""
+    (x, *weights), (y,), gradients = inputs, call.outputs, call.gradients
+    elements = max([_RUN_ELEMENTS, *(weight.size for weight in weights if weight is not None)])
+    length = max(1, len(x) * elements // max(x.size, y.size))
+    for first in range(0, len(x), length):
+        run = slice(first, first + length)
+        call.outputs, call.gradients = [y[run]], [dy[run] for dy in gradients]
+        own, *shares = _several(define(call, x[run], *weights))
+        if targets[0] is not None:
+            targets[0][run] = own
+        for total, share in zip(targets[1:], shares, strict=False):
+            if total is not None:
+                total[...] = total + share if first else share
+
+
+def _several(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
 
 
 def typed_view(buffer: Array, offset: int, shape: tuple[int, ...], dtype: str) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ _SYNONYMS = {"linear": "identity", "logistic": "sigmoid", "symmrelu": "symmetric
 @dataclass(frozen=True)
 class Activation(Op):
     """y = f(x), element by element, for a function of `FUNCTIONS`. NaN gives NaN."""
+
+    by_event: ClassVar[bool] = True
 
     kind: str = "identity"
     alpha: float | None = None

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ...records import Array, Record
 from ..tensor import Tensor
 
@@ -44,6 +42,8 @@ class Op(Record):
     family: ClassVar[str] = "op"
     outputs_optional: ClassVar[bool] = False
     """Whether implementations cope with None in place of an output that nobody reads."""
+    by_event: ClassVar[bool] = False
+    """Whether the definition may be given any part of the first input's first axis, with the other inputs whole."""
 
     def infer(self, *args: Any, **kwargs: Any) -> Tensor | tuple[Tensor, ...]:
         """Return the output types, or raise a ShapeError that names the offending input."""
@@ -72,8 +72,3 @@ class Op(Record):
     def work(self, inputs: Operands, outputs: Operands, events: int) -> int:
         """An estimate of the multiply-adds of `forward`, for choosing threads and architectures."""
         return 4 * max((tensor.count(events) for tensor in (*inputs[:1], *outputs) if tensor), default=0)
-
-
-def column_sums(rows: Array) -> Any:
-    """The sums over the first of two axes, taken in float64. `einsum` is faster than `sum` for few columns."""
-    return np.einsum("ij->j", rows, dtype=np.float64).astype(rows.dtype)

@@ -88,7 +88,9 @@ class Lstm(Cell):
         c = f * before + i * g
         squashed = self.activations[2].value(c)
         dao = dh * squashed * so
-        dc = dc + dh * o * self.activations[2].slope(c, squashed) + (0 if peep is None else dao * peep[2])
+        dc = dc + dh * o * self.activations[2].slope(c, squashed)
+        if peep is not None:
+            dc += dao * peep[2]
         dai, daf, dag = dc * (g - before if self.coupled else g) * si, dc * before * sf, dc * i * sg
         dc = dc * f
         if peep is not None and grads.peepholes is not None:

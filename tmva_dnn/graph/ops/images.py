@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from ..sizes import Dim, Shape, Size, known
 from ..tensor import Tensor
 from ..windows import Window
 
-Index = tuple[slice, ...]
+Index = tuple[EllipsisType | slice, ...]
+Tap = tuple[int, Index, Index]
 
 
 def image_sizes(x: Tensor, axes: int, channels_last: bool) -> tuple[Dim, Shape]:
@@ -37,27 +39,23 @@ def _outputs(window: Window, size: Dim) -> Dim:
     return window.outputs(known(size))
 
 
-def to_last(x: Array, channels_last: bool) -> Any:
-    return x if channels_last else np.ascontiguousarray(np.moveaxis(x, 1, -1))
+def channels_first(image: Array, channels_last: bool) -> Any:
+    """A view [events, channels, *spatial]."""
+    return np.moveaxis(image, -1, 1) if channels_last else image
 
 
-def from_last(x: Array, channels_last: bool) -> Any:
-    return x if channels_last else np.moveaxis(x, -1, 1)
+def taps(sizes: Sequence[int], windows: Sequence[Window]) -> Iterator[Tap]:
+    """For each tap in C order that meets an image: its number, the outputs it feeds, and the inputs it reads.
 
-
-def output_sizes(x: Array, windows: Sequence[Window]) -> list[int]:
-    return [window.outputs(size) for window, size in zip(windows, x.shape[1:-1], strict=True)]
-
-
-def taps(x: Array, windows: Sequence[Window]) -> Iterator[tuple[int, Index, Index]]:
-    """For each tap in C order that meets the channels-last x: its number, the outputs it feeds, the inputs it reads."""
+    The indices are for arrays that end in the spatial axes.
+    """
     for number, tap in enumerate(itertools.product(*(range(window.kernel) for window in windows))):
-        outputs, inputs = [slice(None)], [slice(None)]
-        for window, size, k in zip(windows, x.shape[1:-1], tap, strict=True):
+        outputs, inputs = [], []
+        for window, size, k in zip(windows, sizes, tap, strict=True):
             readers = window.readers(size, k)
             if not readers:
                 break
             outputs.append(slice(readers.start, readers.stop))
             inputs.append(slice(window.source(readers[0], k), window.source(readers[-1], k) + 1, window.stride))
         else:
-            yield number, tuple(outputs), tuple(inputs)
+            yield number, (..., *outputs), (..., *inputs)

@@ -1,5 +1,6 @@
 """Batch normalisation."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from ...errors import ShapeError
 from ...records import Array
 from ..tensor import Tensor, expect, expect_axis, expect_floats
-from .base import Arrays, Call, Op, column_sums
+from .base import Arrays, Call, Op
 from .sequence import check_sequence, real_steps
 
 
@@ -49,16 +50,17 @@ class BatchNorm(Op):
         variance: Array,
         lengths: Array | None = None,
     ) -> Any:
-        rows = self._rows(x, lengths)
+        columns = self._columns(x, lengths)
+        gamma, beta, mean, variance = (vector[:, None] for vector in (gamma, beta, mean, variance))
         if call.training:
-            centre, spread = _moments(rows)
-            if len(rows) > 1:
+            n, centre, deviations, spread = _centred(columns)
+            if n > 1:
                 m = self.momentum * len(x) / max(call.state.batch, len(x))
                 mean += m * (centre - mean)
-                variance += m * (spread * len(rows) / (len(rows) - 1) - variance)
+                variance += m * (spread * n / (n - 1) - variance)
         else:
-            centre, spread = mean, variance
-        return self._restore((rows - centre) * (gamma / np.sqrt(spread + self.epsilon)) + beta, x, lengths)
+            deviations, spread = columns - mean, variance
+        return self._restore(deviations * (gamma / np.sqrt(spread + self.epsilon)) + beta, x, lengths)
 
     def backward(
         self,
@@ -70,31 +72,38 @@ class BatchNorm(Op):
         variance: Array,
         lengths: Array | None = None,
     ) -> Arrays:
-        rows, dy = self._rows(x, lengths), self._rows(call.gradients[0], lengths)
-        centre, spread = _moments(rows)
-        inverse = 1 / np.sqrt(spread + self.epsilon)
-        normal = (rows - centre) * inverse
-        dgamma, dbeta = column_sums(dy * normal), column_sums(dy)
-        dx = gamma * inverse * (dy - (dbeta + normal * dgamma) / max(len(rows), 1))
-        return self._restore(dx, x, lengths), dgamma, dbeta
+        n, _, deviations, spread = _centred(self._columns(x, lengths))
+        dy, inverse = self._columns(call.gradients[0], lengths), 1 / np.sqrt(spread + self.epsilon)
+        normal = deviations * inverse
+        dgamma, dbeta = _sums(dy * normal), _sums(dy)
+        dx = gamma[:, None] * inverse * (dy - dbeta / n - normal * (dgamma / n))
+        return self._restore(dx, x, lengths), dgamma[:, 0], dbeta[:, 0]
 
     def differentiable(self, position: int) -> bool:
         return position < 3
 
-    def _rows(self, x: Array, lengths: Array | None) -> Any:
+    def _columns(self, x: Array, lengths: Array | None) -> Any:
+        """The real values, as [axes before `axis`, `axis`, axes after it]."""
         if lengths is not None:
-            return x[real_steps(x, lengths)[:, :, 0]]
-        return np.moveaxis(x, self.axis, -1).reshape(-1, x.shape[self.axis])
+            return x[real_steps(x, lengths)[:, :, 0]][:, :, None]
+        return x.reshape(math.prod(x.shape[: self.axis]), x.shape[self.axis], math.prod(x.shape[self.axis + 1 :]))
 
-    def _restore(self, rows: Array, x: Array, lengths: Array | None) -> Any:
+    def _restore(self, columns: Array, x: Array, lengths: Array | None) -> Any:
         if lengths is None:
-            return np.moveaxis(rows.reshape(np.moveaxis(x, self.axis, -1).shape), -1, self.axis)
+            return columns.reshape(x.shape)
         y = np.zeros_like(x)
-        y[real_steps(x, lengths)[:, :, 0]] = rows
+        y[real_steps(x, lengths)[:, :, 0]] = columns[:, :, 0]
         return y
 
 
-def _moments(rows: Array) -> tuple[Any, Any]:
-    count = max(len(rows), 1)
-    centre = column_sums(rows) / count
-    return centre, column_sums(np.square(rows - centre)) / count
+def _sums(columns: Array) -> Any:
+    """The sum of each column, [columns, 1], taken in float64. `einsum` is faster than `sum` for few columns."""
+    return np.einsum("ijk->j", columns, dtype=np.float64).astype(columns.dtype)[:, None]
+
+
+def _centred(columns: Array) -> tuple[int, Any, Any, Any]:
+    """The count n of values in a column, their mean, their deviations from it, and their variance."""
+    n = max(columns.shape[0] * columns.shape[2], 1)
+    centre = _sums(columns) / n
+    deviations = columns - centre
+    return n, centre, deviations, _sums(np.square(deviations)) / n

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ...records import Array
 from ..tensor import Tensor, expect_floats
 from ..windows import Window
 from .base import Call, Op, Operands
-from .images import from_last, image_sizes, output_sizes, slid, taps, to_last
+from .images import channels_first, image_sizes, slid, taps
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Pool(Op):
 
     Padding never wins a maximum, and NaN always does. Of equal maxima, the first in C order takes the gradient.
     """
+
+    by_event: ClassVar[bool] = True
 
     kind: str
     windows: tuple[Window, ...]
@@ -40,24 +42,29 @@ class Pool(Op):
         return slid(x, self.windows, channels, self.channels_last)
 
     def forward(self, call: Call, x: Array) -> Any:
-        x = to_last(x, self.channels_last)
         start, combine = (-np.inf, np.maximum) if self.kind == "max" else (0, np.add)
-        y = np.full((len(x), *output_sizes(x, self.windows), x.shape[-1]), start, x.dtype)
-        for _, outputs, inputs in taps(x, self.windows):
+        result = np.full(self.infer(Tensor.of(x)).sized(0), start, x.dtype)
+        x, y = (channels_first(image, self.channels_last) for image in (x, result))
+        for _, outputs, inputs in taps(x.shape[2:], self.windows):
             combine(y[outputs], x[inputs], out=y[outputs])
-        return from_last(y if self.kind == "max" else y / self._divisors(x), self.channels_last)
+        if self.kind == "average":
+            y /= self.divisors(x.shape[2:], x.dtype)
+        return result
 
     def backward(self, call: Call, x: Array) -> Any:
-        x, y, dy = (to_last(array, self.channels_last) for array in (x, call.outputs[0], call.gradients[0]))
-        dx = np.zeros_like(x)
-        unclaimed = dy.copy() if self.kind == "max" else dy / self._divisors(x)
-        for _, outputs, inputs in taps(x, self.windows):
+        result = np.zeros_like(x)
+        x, y, dy, dx = (
+            channels_first(image, self.channels_last) for image in (x, *call.outputs, *call.gradients, result)
+        )
+        unclaimed = dy.copy("K") if self.kind == "max" else dy / self.divisors(x.shape[2:], x.dtype)
+        overlap = any(window.extent > window.stride for window in self.windows)
+        for _, outputs, inputs in taps(x.shape[2:], self.windows):
             share = unclaimed[outputs]
             if self.kind == "max":
                 share = share * (x[inputs] == y[outputs])
                 unclaimed[outputs] -= share
-            dx[inputs] += share
-        return from_last(dx, self.channels_last)
+            dx[inputs] = dx[inputs] + share if overlap else share
+        return result
 
     def differentiable(self, position: int) -> bool:
         return True
@@ -73,6 +80,3 @@ class Pool(Op):
             for window, size in zip(self.windows, sizes, strict=True)
         ]
         return functools.reduce(np.multiply.outer, [np.array(counts, dtype) for counts in per_axis])
-
-    def _divisors(self, x: Array) -> Any:
-        return self.divisors(x.shape[1:-1], x.dtype)[..., None]

@@ -13,12 +13,28 @@ from ..sizes import Dim, known
 from ..tensor import Tensor, expect
 from .activation import Activation
 from .base import Arrays, Call, Op, Operands
-from .cells import Cell, CellWeights, Gru, LinearGru, Lstm, Vanilla
+from .cells import Cell, CellWeights, Gru, LinearGru, Lstm, State, Vanilla
 from .sequence import check_sequence, real_steps
 
 DIRECTIONS = ("forward", "reverse", "bidirectional", "bidirectional_sum")
 _GATES = {"rnn": 1, "lstm": 4, "gru": 3}
 _ACTIVATIONS = {"rnn": ("tanh",), "lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh")}
+
+
+class _Real:
+    """Which steps of which events are not padding."""
+
+    def __init__(self, x: Array, lengths: Array | None) -> None:
+        self.mask = None if lengths is None else real_steps(x, lengths)
+
+    def only(self, values: Array, t: int | slice = slice(None)) -> Any:
+        """The values of step t, or of all steps, with zeros on padding."""
+        return values if self.mask is None else np.where(self.mask[:, t], values, 0)
+
+    def advance(self, state: State, new: State, t: int) -> None:
+        """Replace the state of the events whose step t is real."""
+        for part, value in zip(state, new, strict=True):
+            np.copyto(part, value, where=True if self.mask is None else self.mask[:, t])
 
 
 @dataclass(frozen=True)
@@ -140,9 +156,9 @@ class Recurrent(Op):
         times: Callable[..., Any] | None = None,
     ) -> Arrays:
         """`times(layer, side, 0, x)` stands in for x W, and `times(layer, side, 1, h, columns)` for h R[:, columns]."""
-        real = real_steps(x, lengths)
+        real = _Real(x, lengths)
         final = self._states(x, h0, c0)
-        x = np.where(real, x, 0)
+        x = real.only(x)
         for layer in range(self.layers):
             if layer and call.training:
                 call.workspace["between"][:, layer - 1] = x
@@ -158,17 +174,16 @@ class Recurrent(Op):
                     new = cell.forward(gates, state)
                     if call.training:
                         call.workspace["gates"][:, t, slot] = gates
-                        call.workspace["states"][:, t, slot] = np.stack(state, 1)
-                    sides[side, :, t] = np.where(real[:, t], new[0], 0)
-                    for part, value in zip(state, new, strict=True):
-                        np.copyto(part, value, where=real[:, t])
+                        np.stack(state, 1, out=call.workspace["states"][:, t, slot])
+                    sides[side, :, t] = real.only(new[0], t)
+                    real.advance(state, new, t)
             x = self._merge(sides)
         return x if self.sequence else self._merge(np.moveaxis(final[0][:, -self.directions :], 1, 0)), *final
 
     def backward(
         self, call: Call, x: Array, lengths: Array | None, h0: Array | None, c0: Array | None, *weights: Array
     ) -> Arrays:
-        real = real_steps(x, lengths)
+        real = _Real(x, lengths)
         dy, carried = call.gradients[0], self._states(x, *call.gradients[1:])
         if dy is not None and not self.sequence:
             carried[0][:, -self.directions :] += np.stack(self._unmerge(dy), 1)
@@ -176,23 +191,23 @@ class Recurrent(Op):
             dy = np.zeros((*x.shape[:2], self.width), x.dtype)
         dweights = [np.zeros_like(array) for array in weights]
         for layer in reversed(range(self.layers)):
-            below = call.workspace["between"][:, layer - 1] if layer else np.where(real, x, 0)
+            below = call.workspace["between"][:, layer - 1] if layer else real.only(x)
             dx = np.zeros_like(below)
             for side, dside in enumerate(self._unmerge(dy)):
                 slot, cell = layer * self.directions + side, self.cell_at(weights, layer, side)
                 grads = self.cell_at(dweights, layer, side).weights
-                dgates = np.zeros((*x.shape[:2], self.gates * self.hidden), x.dtype)
+                dgates = np.empty((*x.shape[:2], self.gates * self.hidden), x.dtype)
                 dstate = tuple(part[:, slot] for part in carried)
                 for t in reversed(self._order(side, x.shape[1])):
-                    arriving = tuple(np.where(real[:, t], d, 0) for d in (dstate[0] + dside[:, t], *dstate[1:]))
+                    arriving = tuple(real.only(d, t) for d in (dstate[0] + dside[:, t], *dstate[1:]))
                     state = tuple(np.moveaxis(call.workspace["states"][:, t, slot], 1, 0))
                     dgates[:, t], before = cell.backward(call.workspace["gates"][:, t, slot], state, arriving, grads)
-                    for part, value in zip(dstate, before, strict=True):
-                        np.copyto(part, value, where=real[:, t])
+                    real.advance(dstate, before, t)
                 flat = dgates.reshape(-1, dgates.shape[2])
                 grads.input += below.reshape(-1, below.shape[2]).T @ flat
                 grads.bias[: flat.shape[1]] += flat.sum(0)
-                dx += (flat @ cell.weights.input.T).reshape(dx.shape)
+                if layer or call.wanted[0]:
+                    dx += (flat @ cell.weights.input.T).reshape(dx.shape)
             dy = dx
         return dy, None, carried[0], carried[-1], *dweights
 
@@ -219,6 +234,8 @@ class Recurrent(Op):
         return range(steps)[:: -1 if side or self.direction == "reverse" else 1]
 
     def _merge(self, sides: Array) -> Any:
+        if len(sides) == 1:
+            return sides[0]
         return np.concatenate(sides, -1) if self.direction == "bidirectional" else sides.sum(0)
 
     def _unmerge(self, dy: Array) -> list[Array]:
