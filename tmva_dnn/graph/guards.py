@@ -61,7 +61,10 @@ class Unguarded(NamedTuple):
 
 
 def unguarded(graph: Graph, unseen: Collection[str] = ()) -> Unguarded:
-    """Values that cannot be checked before the run, which includes the `unseen` inputs, are clamped into range."""
+    """Values that cannot be checked before the run, which includes the `unseen` inputs, are clamped into range.
+
+    With such inputs the outputs are unseen too, so that nothing is left to check after the run.
+    """
     result = Unguarded(replace(graph, types=dict(graph.types), arrays=dict(graph.arrays), nodes=[]), [], [])
     new, origins = result.graph, {name: name for name in graph.inputs if name not in unseen}
     new.outputs = list(graph.outputs)
@@ -74,8 +77,9 @@ def unguarded(graph: Graph, unseen: Collection[str] = ()) -> Unguarded:
             if value in origins:
                 result.before.append((graph.inputs.index(origins[value]), replace(check, what=origins[value])))
             else:
-                result.after.append(check)
-                new.outputs.append(value)
+                if not unseen:
+                    result.after.append(check)
+                    new.outputs.append(value)
                 info = np.iinfo(tensor.dtype)
                 for kind, bound in (
                     ("max", max(known(check.low), info.min)),
