@@ -9,6 +9,8 @@ import importlib
 
 import pytest
 
+import tmva_dnn as td
+
 from ..results import BF16, US
 
 _CONTENDERS = {
@@ -22,6 +24,7 @@ _CONTENDERS = {
     "onnxruntime": ("ort", ("onnx", "onnxruntime"), {}),
     "openvino": ("vino", ("onnx", "openvino"), {}),
 }
+_MOST_COMPILED_STEPS = 20
 PREDICTORS = list(_CONTENDERS)
 TRAINERS = [name for name in _CONTENDERS if name not in ("onnxruntime", "openvino")]
 QUANTIZERS = [US, "pytorch", "onnxruntime"]
@@ -39,5 +42,8 @@ def build(contender, what, workload, *arguments, **options):
     if own.get("packed") and not (workload.ragged and workload.recurrent):
         pytest.skip("only the ragged input of a recurrent layer can be packed")
     if own.get("compiled") and workload.recurrent:
-        pytest.skip("torch.compile leaves recurrent layers to eager mode")
+        if isinstance(workload.hidden[0], td.LSTM):
+            pytest.skip("an LSTM is one call of oneDNN already, and torch.compile fails on its backward pass")
+        if workload.ragged or workload.shape[0] > _MOST_COMPILED_STEPS:
+            pytest.skip("torch.compile unrolls the steps, so they must be few and the same for all events")
     return getattr(importlib.import_module(f".{module}", __name__), what)(workload, *arguments, **own, **options)

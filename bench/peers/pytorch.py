@@ -128,6 +128,7 @@ def _optimizer(rule, parameters):
 
 def _compiled(function, **options):
     torch.compiler.reset()  # Or a later network would count as a recompilation, and in the end stay eager.
+    torch._dynamo.config.allow_rnn = True
     return torch.compile(function, dynamic=False, options={"cpp_wrapper": True, **options})
 
 
@@ -150,6 +151,8 @@ def predictor(workload, x, threads, *, compiled=False, int8=False, **layout):
 
 
 def trainer(workload, x, y, batch, threads, *, compiled=False, validation=None, **layout):
+    if compiled:
+        layout["channels_last"] = len(workload.shape) == 3
     torch.set_num_threads(threads)
     model, loss_of, lengths = network(workload, **layout), _LOSSES[workload.task], _lengths(workload, len(x))
     optimizer = _optimizer(workload.optimizer, model.parameters())
