@@ -60,7 +60,7 @@ def one_of(what: str, name: object, known: Collection[str]) -> str:
 
 def whole(what: str, value: object, least: int = 1) -> int:
     """Return `value` as an int of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral) or int(value) < least:
         raise OptionError(f"{what} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 

@@ -34,6 +34,15 @@ class Node(Record):
         assert self.outputs[0] is not None
         return self.outputs[0]
 
+    def renamed(self, names: Mapping[Any, str | None]) -> "Node":
+        """The node with other values in place of those inputs that `names` has."""
+        if names.keys().isdisjoint(self.inputs):
+            return self
+        return dataclasses.replace(self, inputs=tuple(names.get(name, name) for name in self.inputs))
+
+
+_Inferred = tuple[Op, tuple[Tensor | None, ...], tuple[Tensor, ...]]
+
 
 @dataclass
 class Graph:
@@ -46,6 +55,8 @@ class Graph:
     arrays: dict[str, Array] = field(default_factory=dict)
     roles: dict[str, Role] = field(default_factory=dict)
     _suffixes: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+    _inferred: dict[tuple[str, int], _Inferred] = field(default_factory=dict, repr=False, compare=False)
+    """What the shape rules gave. Rewrites hand it on, as each appends most nodes again just as they were."""
 
     def fresh(self, name: str) -> str:
         """Return `name`, with a suffix if a value has it already."""
@@ -89,11 +100,14 @@ class Graph:
         self.nodes.append(node)
 
     def typed(self, names: Iterable[str | None]) -> tuple[Tensor | None, ...]:
-        return tuple(None if name is None else self.types[name] for name in names)
+        return tuple([None if name is None else self.types[name] for name in names])
 
     def constant(self, name: str | None) -> Array | None:
         """The data of a value that never changes, else None."""
         return None if name is None or name in self.roles else self.arrays.get(name)
+
+    def holds(self, *kinds: type[Op]) -> bool:
+        return any(isinstance(node.op, kinds) for node in self.nodes)
 
     def readers(self) -> dict[str, list[Node | None]]:
         """For each value the nodes that read it, with None for each time that it is an output of the graph."""
@@ -108,14 +122,17 @@ class Graph:
     def blank(self, sizes: Mapping[str, Dim] | None = None) -> "Graph":
         """A copy without nodes, for a rewrite to fill."""
         graph = Graph(outputs=list(self.outputs), arrays=dict(self.arrays), roles=dict(self.roles))
-        graph.types = {name: self.types[name] for name in self.arrays}
+        graph.types, graph._inferred = {name: self.types[name] for name in self.arrays}, self._inferred
         for name in self.inputs:
             graph.input(name, _bound(self.types[name].shape, sizes or {}), self.types[name].dtype)
         return graph
 
     def bound(self, sizes: Mapping[str, Dim]) -> "Graph":
         """A copy with values in place of open sizes."""
+        if not sizes:
+            return self.copy()
         graph = self.blank(sizes)
+        graph._inferred = {}
         for node in self.nodes:
             graph.append(dataclasses.replace(node, op=_bound(node.op, sizes)))
         return graph
@@ -152,11 +169,17 @@ class Graph:
         self.types[name] = tensor
 
     def _infer(self, name: str, op: Op, inputs: Iterable[str | None]) -> tuple[Tensor, ...]:
+        key, given = (name, id(op)), self.typed(inputs)
+        earlier = self._inferred.get(key)
+        if earlier and earlier[0] is op and earlier[1] == given:
+            return earlier[2]
         try:
-            types = op.infer(*_complete(op, self.typed(inputs)))
+            result = op.infer(*_complete(op, given))
         except ShapeError as error:
             raise ShapeError(f"{name}: {error}") from None
-        return types if isinstance(types, tuple) else (types,)
+        types = result if isinstance(result, tuple) else (result,)
+        self._inferred[key] = op, given, types
+        return types
 
 
 def _complete(op: Op, inputs: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:

@@ -14,6 +14,8 @@ from .sizes import Dim, known
 
 def guarded(graph: Graph) -> Graph:
     """The graph with an `InRange` in front of all indices and lengths that are not known to be in range."""
+    if not any(_demand(graph, node) for node in graph.nodes):
+        return graph
     result = graph.blank()
     names = Graph(types=dict(graph.types))
     producers: dict[str | None, Node] = {}
@@ -89,7 +91,7 @@ def unguarded(graph: Graph, unseen: Collection[str] = ()) -> Unguarded:
                     value = new.add(f"{node.name}.{kind}", ops.Binary(kind), value, limit)
             node = replace(node, op=ops.Reshape(tensor.shape), inputs=(value,))
         new.nodes.append(node)
-    return result._replace(graph=reduced(new))
+    return result._replace(graph=reduced(new)) if graph.holds(ops.InRange) else result
 
 
 def _demand(graph: Graph, node: Node) -> tuple[int, ops.InRange] | None:
@@ -99,7 +101,7 @@ def _demand(graph: Graph, node: Node) -> tuple[int, ops.InRange] | None:
         return 1, ops.InRange(f"the indices of {node.name}", -shape[node.op.axis], shape[node.op.axis] - 1)
     position = 5 if isinstance(node.op, ops.BatchNorm) else 1
     takers = ops.Recurrent | ops.Int8Recurrent | ops.Mask | ops.SequencePool | ops.BatchNorm
-    if isinstance(node.op, takers) and node.inputs[position:]:
+    if isinstance(node.op, takers) and any(node.inputs[position : position + 1]):
         return position, ops.InRange(f"the lengths of {node.name}", 0, shape[1])
     return None
 

@@ -14,6 +14,7 @@ from .sizes import Size
 from .tensor import Tensor
 
 _MOST_COUNTED = 1 << 29
+_STRIP, _CACHED_ELEMENTS = 32, 1 << 15
 
 
 def is_open(value: Any) -> bool:
@@ -21,7 +22,7 @@ def is_open(value: Any) -> bool:
     if isinstance(value, Size):
         return True
     if isinstance(value, Record):
-        return any(is_open(getattr(value, field.name)) for field in dataclasses.fields(value))
+        return any(map(is_open, vars(value).values()))
     return isinstance(value, tuple) and any(map(is_open, value))
 
 
@@ -29,7 +30,22 @@ def evaluate(op: ops.Op, inputs: Sequence[Array | None], types: Sequence[Tensor 
     with np.errstate(all="ignore"):
         results = op.forward(ops.Call(), *inputs)
         pairs = zip(results if isinstance(results, tuple) else (results,), types, strict=True)
-        return [tensor and np.asarray(result, tensor.dtype, "C") for result, tensor in pairs]
+        return [tensor and _contiguous(np.asarray(result, tensor.dtype)) for result, tensor in pairs]
+
+
+def _contiguous(values: Array) -> Array:
+    """A transposed matrix is copied in strips, as a whole row would read more cache lines than stay in cache."""
+    if (
+        values.size < _CACHED_ELEMENTS
+        or values.flags.c_contiguous
+        or values.ndim < 2
+        or values.strides[-1] <= abs(values.strides[-2])
+    ):
+        return np.asarray(values, order="C")
+    result = np.empty(values.shape, values.dtype)
+    for first in range(0, values.shape[-1], _STRIP):
+        result[..., first : first + _STRIP] = values[..., first : first + _STRIP]
+    return result
 
 
 def ancestors(graph: Graph, names: Iterable[str]) -> set[str]:

@@ -72,7 +72,7 @@ def bind(size: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def has_events(shape: Shape) -> bool:
-    return any(isinstance(size, Size) and any("events" in names for names, _ in size.terms) for size in shape)
+    return any("events" in names for size in shape if isinstance(size, Size) for names, _ in size.terms)
 
 
 def product(sizes: Iterable[Dim]) -> Dim:

@@ -1,5 +1,6 @@
 """The shape and element type of a value in a graph."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ class Tensor(Record):
 
     @staticmethod
     def of(array: Array) -> "Tensor":
-        return Tensor(array.shape, array.dtype.name)
+        return Tensor(array.shape, _name(array.dtype))
 
     @property
     def rank(self) -> int:
@@ -34,7 +35,7 @@ class Tensor(Record):
         return self.shape[:1] == (EVENTS,)
 
     def sized(self, events: int) -> tuple[int, ...]:
-        return tuple(events if size == EVENTS else known(size) for size in self.shape)
+        return tuple([size if type(size) is int else events if size == EVENTS else known(size) for size in self.shape])
 
     def count(self, events: int) -> int:
         return math.prod(self.sized(events))
@@ -47,6 +48,12 @@ class Tensor(Record):
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@functools.cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy works it out anew each time, in Python."""
+    return dtype.name
 
 
 def expect(name: str, given: Tensor | None, wanted: Tensor) -> None:

@@ -1,7 +1,7 @@
 """From a graph to fused forward, backward and update steps with their memory booked."""
 
 from ..graph import Graph
-from .channels import Stays, channels_last
+from .channels import Stays, channels_last, has_layouts
 from .fusion import fuse_endings, fuse_pools, prune, without_no_ops
 from .memory import Arena, Booking, Memory
 from .steps import Schedule, Step
@@ -16,5 +16,7 @@ def optimized(graph: Graph, *, training: bool, stays: Stays | None = None) -> Gr
     `stays` is as for `channels_last`, and sees nodes whose endings are fused already.
     """
     graph = without_no_ops(graph, training=training)
-    graph = channels_last(fuse_endings(graph, training=training) if stays else graph, stays)
-    return fuse_endings(without_no_ops(graph, training=training), training=training)
+    if has_layouts(graph):
+        graph = channels_last(fuse_endings(graph, training=training) if stays else graph, stays)
+        graph = without_no_ops(graph, training=training)
+    return fuse_endings(graph, training=training)

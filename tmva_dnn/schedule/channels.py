@@ -19,6 +19,12 @@ def channels_last(graph: Graph, stays: Stays | None = None) -> Graph:
     return prune(_fold_into_dense(prune(_Mover(graph, stays).graph)))
 
 
+def has_layouts(graph: Graph) -> bool:
+    """Whether `channels_last` has anything to move."""
+    ranks = ((node.op, graph.types[x].rank) for node in graph.nodes for x in node.inputs[:1] if x)
+    return graph.holds(ops.Transpose) or any(_moved(op, rank) for op, rank in ranks)
+
+
 def _moved(op: ops.Op, rank: int) -> tuple[ops.Op, int] | None:
     """The op's channels-last form and where its channels were, if it has another."""
     if isinstance(op, ops.Conv | ops.Pool) and not op.channels_last:

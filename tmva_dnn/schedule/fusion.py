@@ -1,4 +1,4 @@
-"""Rewrites that remove work or merge neighbouring nodes. Each returns a new graph; outputs keep their order."""
+"""Rewrites that remove work or merge neighbouring nodes. None changes its argument; outputs keep their order."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,8 +22,9 @@ def prune(graph: Graph) -> Graph:
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if needed.intersection(node.outputs):
-            outputs = tuple(name if name in needed or not node.op.outputs_optional else None for name in node.outputs)
-            kept.append(replace(node, outputs=outputs))
+            if node.op.outputs_optional:
+                node = replace(node, outputs=tuple(name if name in needed else None for name in node.outputs))
+            kept.append(node)
             needed.update(filter(None, node.inputs))
     arrays = {name: values for name, values in graph.arrays.items() if name in needed or name in graph.roles}
     result = rebuilt(replace(graph, arrays=arrays), reversed(kept))
@@ -39,10 +40,10 @@ def without_no_ops(graph: Graph, *, training: bool) -> Graph:
     same: dict[str | None, str | None] = {}
     nodes = []
     for node in graph.nodes:
+        if node.inputs[:2] in masks and isinstance(node.op, ops.Recurrent | ops.Int8Recurrent | ops.SequencePool):
+            node = replace(node, inputs=(masks[str(node.inputs[0]), node.inputs[1]], *node.inputs[1:]))
+        node = node.renamed(same)
         inputs = node.inputs
-        if isinstance(node.op, ops.Recurrent | ops.Int8Recurrent | ops.SequencePool) and inputs[:2] in masks:
-            inputs = (masks[str(inputs[0]), inputs[1]], *inputs[1:])
-        inputs = tuple(same.get(name, name) for name in inputs)
         if (
             node.op == ops.IDENTITY
             or (isinstance(node.op, ops.Dropout) and not (training and node.op.rate))
@@ -50,7 +51,7 @@ def without_no_ops(graph: Graph, *, training: bool) -> Graph:
         ):
             same[node.output] = inputs[0]
         else:
-            nodes.append(replace(node, inputs=inputs))
+            nodes.append(node)
     return prune(replace(graph, nodes=nodes, outputs=[str(same.get(name, name)) for name in graph.outputs]))
 
 
@@ -79,7 +80,7 @@ def fuse_pools(graph: Graph) -> Graph:
             return replace(first, op=replace(conv, pool=pool)) if conv.channels_last and pool.channels_last else None
         return None
 
-    return _merge_pairs(graph, rule)
+    return _merge_pairs(graph, rule) if graph.holds(ops.Pool) else graph
 
 
 def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:

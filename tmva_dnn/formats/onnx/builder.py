@@ -41,6 +41,8 @@ class Builder(Folder):
 
     def plain(self, x: View) -> str:
         """A tensor of the graph that holds the view's elements under its shape."""
+        if x.as_stored:
+            return self._reshaped(x.name, x.shape)
         name, factors = x.name, x.merged()
         stored = sorted(factors)
         if factors != stored and 0 not in x.shape:
@@ -184,12 +186,13 @@ class Builder(Folder):
         layout = self.layout([x] if len(spread) == 1 else [indices], whole=(axis,))
         return self.reshape(self.apply(layout, ops.Gather(layout.axes(axis)[0]), x, indices), *result)
 
-    def matmul(self, a: View, b: View) -> View:
-        """NumPy's rule, for operands of at least two axes."""
+    def matmul(self, a: View, b: View, bias: View | None = None) -> View:
+        """NumPy's rule, for operands of at least two axes. A `bias` has one element for each column."""
         if b.rank == 2 and b.dtype in FLOATS and not is_open(b.shape) and 0 not in b.shape:
-            return self.apply(self.layout([a], last=1), ops.Dense(), a, self.plain(b), None)
+            return self.apply(self.layout([a], last=1), ops.Dense(), a, self.plain(b), bias and self.plain(bias))
         a, b = (self.ranked(x, max(a.rank, b.rank)) for x in (a, b))
-        return self.apply(self.layout([a, b], last=2), ops.MatMul(), a, b)
+        y = self.apply(self.layout([a, b], last=2), ops.MatMul(), a, b)
+        return self.binary("add", y, bias) if bias else y
 
     def divided(self, size: Dim, divisor: Dim) -> Dim:
         """An exact quotient."""

@@ -112,7 +112,7 @@ class Folder:
 
     def _array(self, name: str, values: Array) -> str:
         name = self.graph.array(name, values)
-        if not values.any():
+        if not (values.flat[:1].any() or values.any()):
             self.zeros.add(name)
         return name
 

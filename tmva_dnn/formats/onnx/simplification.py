@@ -21,7 +21,7 @@ class _Rewriter:
 
     def rewritten(self, rule: "Callable[[_Rewriter, Node], Node | None]") -> Graph:
         for node in self.graph.nodes:
-            node = replace(node, inputs=tuple(self._same.get(name, name) for name in node.inputs))
+            node = node.renamed(self._same)
             node = rule(self, node) or node
             if isinstance(node.op, ops.Reshape):
                 source = self.root(node.inputs[0])
@@ -61,10 +61,17 @@ class _Rewriter:
 
 def simplified(graph: Graph) -> Graph:
     graph = without_event_sorting(reduced(graph))
-    kinds = {type(node.op) for node in graph.nodes}
-    rules = [_slice_of_concat, _concat_of_slices] * (ops.Concat in kinds) + [_bias, _silu]
-    for rule in rules + [_last_step, _final_states, _stack] * (ops.Recurrent in kinds):
-        graph = _Rewriter(graph).rewritten(rule)
+    for rule, kind in (
+        (_slice_of_concat, ops.Concat),
+        (_concat_of_slices, ops.Concat),
+        (_bias, ops.Op),  # It always runs, for each pass also merges reshapes.
+        (_silu, ops.Binary),
+        (_last_step, ops.Recurrent),
+        (_final_states, ops.Recurrent),
+        (_stack, ops.Recurrent),
+    ):
+        if graph.holds(kind):
+            graph = _Rewriter(graph).rewritten(rule)
     return graph
 
 

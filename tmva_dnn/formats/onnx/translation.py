@@ -149,8 +149,9 @@ def _named(graph: Graph, names: list[str]) -> Graph:
     for name, values in graph.arrays.items():
         result.array(new.get(name, name), values)
     for node in graph.nodes:
-        inputs, outputs = (tuple(new.get(name, name) for name in side) for side in (node.inputs, node.outputs))
-        result.append(replace(node, inputs=inputs, outputs=outputs))
+        if new.keys() & node.outputs:
+            node = replace(node, outputs=tuple(new.get(name, name) for name in node.outputs))
+        result.append(node.renamed(new))
     for name, value in copies.items():
         result.add(name, ops.Reshape(graph.types[value].shape), new.get(value, value))
     result.outputs = names

@@ -36,6 +36,11 @@ class View:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def as_stored(self) -> bool:
+        """Whether the elements are read in the order that they have in memory."""
+        return list(self.factors) == sorted(self.factors)
+
     def merged(self) -> list[Factor]:
         """As few factors as possible, with their places numbered from 0. The events stay apart."""
         kept = [factor for factor in self.factors if factor.size != 1]

@@ -29,6 +29,8 @@ def gemm(b: Builder, node: Node, left: View, right: View, bias: View | None = No
         raise ShapeError(f"it takes matrices, not the shapes {left.shape} and {right.shape}")
     left, right = (_swapped(b, x) if node.flag(name) else x for x, name in ((left, "transA"), (right, "transB")))
     alpha, beta = node.number("alpha", 1), node.number("beta", 1)
+    if alpha == beta == 1 and bias and bias.shape == right.shape[1:] and b.data(bias.name) is not None:
+        return b.matmul(left, right, bias)
     y = _scaled(b, matmul(b, node, left, right), alpha)
     if bias is None or beta == 0:
         return y
