@@ -107,9 +107,11 @@ class Builder:
         """Add a parameter that starts from an initialiser's draw, or from given values."""
         name = f"{self.name}.{name}"
         if name not in self.weights:
-            generator = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-            values = draw(start, shape, fans, generator) if isinstance(start, str) else np.broadcast_to(start, shape)
-            self.weights[name] = np.array(values, self.dtype)
+            if isinstance(start, str):
+                generator = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+                self.weights[name] = draw(start, shape, fans, generator, self.dtype)
+            else:
+                self.weights[name] = np.array(np.broadcast_to(start, shape), self.dtype)
         if self.weights[name].shape != shape:
             raise ShapeError(f"{name} must have the shape {shape}, not {self.weights[name].shape}")
         return self.graph.array(name, self.weights[name], role)
