@@ -30,11 +30,17 @@ TRAINERS = [name for name in _CONTENDERS if name not in ("onnxruntime", "openvin
 QUANTIZERS = [US, "pytorch", "onnxruntime"]
 
 
+def module(contender):
+    """Skips if the contender is not installed."""
+    name, needed, _ = _CONTENDERS[contender]
+    for package in needed:
+        pytest.importorskip(package)
+    return importlib.import_module(f".{name}", __name__)
+
+
 def build(contender, what, workload, *arguments, **options):
     """A contender's "predictor" or "trainer". Skips if it is not installed or has nothing to offer."""
-    module, needed, own = _CONTENDERS[contender]
-    for name in needed:
-        pytest.importorskip(name)
+    builder, own = getattr(module(contender), what), _CONTENDERS[contender][2]
     if own.get("channels_last") and len(workload.shape) != 3:
         pytest.skip("only images have a second layout")
     if contender == BF16 and workload.dtype != "float32":
@@ -46,4 +52,4 @@ def build(contender, what, workload, *arguments, **options):
             pytest.skip("an LSTM is one call of oneDNN already, and torch.compile fails on its backward pass")
         if workload.ragged or workload.shape[0] > _MOST_COMPILED_STEPS:
             pytest.skip("torch.compile unrolls the steps, so they must be few and the same for all events")
-    return getattr(importlib.import_module(f".{module}", __name__), what)(workload, *arguments, **own, **options)
+    return builder(workload, *arguments, **own, **options)

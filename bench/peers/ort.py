@@ -22,16 +22,19 @@ def _quantized(floating):
         return path.read_bytes()
 
 
+def loaded(content, threads, lengths=None):
+    """From x to the first output, for the bytes of an ONNX file."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    run, first, outputs = session.run, session.get_inputs()[0].name, [session.get_outputs()[0].name]
+    if lengths is not None:
+        return lambda x: run(outputs, {first: x, "lengths": lengths})[0]
+    return lambda x: run(outputs, {first: x})[0]
+
+
 def predictor(workload, x, threads, *, int8=False):
     if workload.dtype == "float64" and (workload.images or workload.recurrent):
         pytest.skip("onnxruntime has convolutions and recurrent layers in float32 only")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
     floating = model(workload, len(x))
-    content = _quantized(floating) if int8 else floating.SerializeToString()
-    run = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]).run
-    names = [floating.graph.output[0].name]
-    if workload.ragged:
-        lengths = workload.lengths(len(x))
-        return lambda x: run(names, {"x": x, "lengths": lengths})[0]
-    return lambda x: run(names, {"x": x})[0]
+    return loaded(_quantized(floating) if int8 else floating.SerializeToString(), threads, workload.lengths(len(x)))
