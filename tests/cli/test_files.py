@@ -40,6 +40,17 @@ def test_predict_writes_tables(run, expected, name):
     np.testing.assert_allclose(table["score"], expected, atol=1e-6)
 
 
+def test_an_option_of_another_format_is_refused(run, expected):
+    Path("events.csv").write_text(f"{','.join(MASSES)}\n{','.join('1' * len(MASSES))}\n")
+    for words, message in {
+        "events.csv --tree events": "tree='events' is for ROOT files",
+        "part000.root --decimal ,": "decimal=',' is for CSV files",
+    }.items():
+        assert message in run(f"predict net.npz {words} -o scores.root", check=False).err
+    run("predict net.npz events.csv part000.root --tree events --decimal . -o scores.root")
+    assert len(scores()["score"]) == 501
+
+
 def test_events_without_a_score_keep_their_place(run, expected):
     write_trees("gaps.root", t={name: np.array([90, np.nan, 90]) for name in MASSES})
     assert "1 of them hold NaN" in run("predict net.npz gaps.root -o scores.root").out

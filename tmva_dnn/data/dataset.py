@@ -61,11 +61,11 @@ class Dataset:
                 raise OptionError("sources by class need at least two classes")
             self._classes = class_names.ordered(list(sources), first_is_signal=True)
             groups = [(sources[name], self._classes.index(name)) for name in sources]
+        common = Source(sources, tree, cut=cut, weight=weight, decimal=decimal)
         self._origins = [
-            origin
-            for files, number in groups
-            for origin in origins(Source(files, tree, cut=cut, weight=weight, decimal=decimal), Origin(number=number))
+            origin for files, number in groups for origin in origins(files, common.within(Origin(number=number)))
         ]
+        common.check_options(self._origins)
         warn_of_repeats(self._origins)
         self._inputs = None if variables is None else parse_inputs(variables)
         self._label = expression("label", label)

@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -45,6 +45,23 @@ class Source:
         if self.decimal not in (None, ".", ","):
             raise OptionError(f"decimal must be '.' or ',', not {self.decimal!r}")
 
+    def within(self, outer: "Origin") -> "Origin":
+        """What applies to these files, on top of what applies to all."""
+        return replace(
+            outer,
+            tree=self.tree or outer.tree,
+            decimal=self.decimal or outer.decimal,
+            cuts=(*outer.cuts, *expression("cut", self.cut)),
+            weights=(*outer.weights, *expression("weight", self.weight)),
+        )
+
+    def check_options(self, found: Sequence["Origin"]) -> None:
+        """An option of one format may pass over the files of another, but not over all files."""
+        if self.tree and not any(origin.is_root for origin in found):
+            raise OptionError(f"tree={self.tree!r} is for ROOT files, and there is none among the sources")
+        if self.decimal and not any(origin.suffix in _DELIMITED for origin in found):
+            raise OptionError(f"decimal={self.decimal!r} is for CSV files, and there is none among the sources")
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:
@@ -70,6 +87,10 @@ class Origin:
     def suffix(self) -> str:
         return PurePath((self.path or "").lower().removesuffix(".gz")).suffix
 
+    @property
+    def is_root(self) -> bool:
+        return self.path is not None and self.suffix not in (*_DELIMITED, *PARQUET)
+
     def open(self) -> contextlib.AbstractContextManager[Table]:
         """The ending picks the format; a file with an unknown one is taken for ROOT's."""
         if self.path is None:
@@ -80,22 +101,17 @@ class Origin:
 
     def by_tree(self) -> list["Origin"]:
         """One origin for each tree, if this is a ROOT file and names none."""
-        if self.path is None or self.tree or self.suffix in (*_DELIMITED, *PARQUET):
+        if self.tree or not self.is_root:
             return [self]
-        return [replace(self, tree=tree) for tree in root.trees(self.path)] or [self]
+        return [replace(self, tree=tree) for tree in root.trees(self.content)] or [self]
 
 
 def origins(given: Any, outer: Origin) -> list[Origin]:
     """Expand sources, lists and globs. `outer` holds what applies to all of them."""
     if isinstance(given, Source):
-        inner = replace(
-            outer,
-            tree=given.tree or outer.tree,
-            decimal=given.decimal or outer.decimal,
-            cuts=(*outer.cuts, *expression("cut", given.cut)),
-            weights=(*outer.weights, *expression("weight", given.weight)),
-        )
-        return origins(given.files, inner)
+        found = origins(given.files, given.within(outer))
+        given.check_options(found)
+        return found
     if isinstance(given, list | tuple):
         if not given:
             raise OptionError("a list of files is empty")
