@@ -50,7 +50,8 @@ def numbers(name: str, given: Any) -> Any:
     """A NumPy array of real numbers, copied only if need be. Device arrays pass as they are."""
     if on_device(given):
         return given
-    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+    # A plain array is told apart first, as naming np.ma imports it, which takes longer than a first prediction.
+    if type(given) is not np.ndarray and isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise DataError(f"{name} has masked entries; fill or drop them first")
     try:
         array = np.asarray(given)

@@ -165,6 +165,9 @@ class Trainer(ABC):
         """A number that is finite if all parameters are."""
         return float(self.read().sum(dtype=np.float64))
 
+    def release(self) -> None:  # noqa: B027
+        """Free what only steps need, to make room for copies of the parameters. Only `read` may follow."""
+
     def state(self) -> list[Array]:
         """Host copies of the flat parameters, and of the optimiser's m and v as far as the trained ones go."""
         raise UnsupportedError("this architecture takes no checkpoint and no comm")

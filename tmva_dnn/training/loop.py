@@ -86,7 +86,12 @@ class Fit:
         graph = self.feed.blueprint.objective(self.weights, self.feed.padded)
         self.stepper = Stepper(graph, self.feed, self.phase, self.at.first_step, self.network._placement, self.team)
         self.trainer, self.history.architecture = self.stepper.trainer, self.stepper.architecture
-        self.initial, self._run_steps = self.trainer.read(), 1
+        self._run_steps = 1
+
+    @property
+    def initial(self) -> Array:
+        """The flat parameters that the phase started from."""
+        return self.trainer.parameters.flatten(self.trainer.objective.graph.arrays)
 
     def _train(self) -> None:
         """Run the rest of a phase."""

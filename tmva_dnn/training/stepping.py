@@ -143,6 +143,7 @@ class Stepper:
 
     def close(self) -> None:
         self._loaded.clear()
+        self.trainer.release()
 
     def _columns(self, sample: Sample) -> list[Array]:
         """The inputs of `Blueprint.objective`, in order."""

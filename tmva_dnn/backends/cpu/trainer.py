@@ -84,6 +84,12 @@ class CpuTrainer(Trainer):
     def read(self) -> Array:
         return self.flat.copy()
 
+    def checksum(self) -> float:
+        return _sum(self.flat)
+
+    def release(self) -> None:
+        del self.scratchpads
+
     def explain(self) -> Explanation:
         return self.learn.explain()
 
@@ -171,6 +177,6 @@ def _owners(sizes: dict[str, int], threads: int) -> dict[str, list[Fields]]:
     return owners
 
 
-def _sum(losses: Array) -> float:
+def _sum(values: Array) -> float:
     with np.errstate(all="ignore"):
-        return float(losses.sum(dtype=np.float64))
+        return float(values.sum(dtype=np.float64))
