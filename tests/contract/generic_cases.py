@@ -43,6 +43,19 @@ def _moving_cases():
     yield _generic("transpose", ops.Transpose((0, 5, 2, 4, 1, 6, 3)), (2, 3, 1, 4, 2, 3))
     yield _generic("topk", ops.TopK(1, 4), (19,))
     yield _generic("topk-smallest", ops.TopK(1, 1, largest=False), (5, 3))
+    yield _generic("topk-smallest", ops.TopK(2, 3, largest=False), (2, 7))
+    yield _generic("topk-all", ops.TopK(1, 64), (64,))
+
+    def among_nans(s):
+        x = s.given("x", s.random.choice([np.nan, -np.inf, np.inf, 0, 1], (s.events, 11)).astype(s.dtype))
+        return [s.add(ops.TopK(1, 8, largest), x) for largest in (True, False)]
+
+    def reduced_transposes(s):
+        moved = s.add(ops.Transpose((0, 3, 1, 2)), s.input((4, 5, 19)))
+        return [s.add(ops.Reduce("mean", axes), moved) for axes in ((1,), (3,), (2, 3), (1, 2))]
+
+    yield _case("topk-nan", among_nans)
+    yield _case("transpose-reduced", reduced_transposes)
 
     def token(s):
         x = s.input((2, 5))

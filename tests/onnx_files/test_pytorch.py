@@ -1,6 +1,7 @@
 """What PyTorch's two exporters write gives PyTorch's own results."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -98,8 +99,10 @@ def test_older_operator_sets(name, opset, export):
     assert_same(td.load(path, "numpy").run(inputs), expected)
 
 
-@pytest.mark.parametrize("batch", [1, 3])
-@pytest.mark.parametrize("name", ["Mlp", "Cnn", "SequenceCnn", "LastStep", "FinalStates", "DeepSets"])
+_OPENED = itertools.product(["Mlp", "Cnn", "SequenceCnn", "LastStep", "FinalStates", "DeepSets"], [1, 3])
+
+
+@pytest.mark.parametrize(("name", "batch"), [*_OPENED, ("Transformer", 3)])
 def test_a_fixed_batch_is_opened(name, batch, export):
     model, path = export(name, "traced", open_sizes=False, batch=batch)
     inputs, (expected,) = sample(model, 7, 5)

@@ -24,11 +24,25 @@ def with_open_events(graph: Graph) -> Graph:
     try:
         for node in graph.nodes:
             grown = [name for name in node.inputs if name and result.types[name].rank != graph.types[name].rank]
-            result.append(_opened(node, batch, grown=bool(grown)))
+            result.append(_opened(_without_repeats(result, node, batch), batch, grown=bool(grown)))
     except ShapeError:
         return graph
     alike = all(result.types[name].shape[1:] == graph.types[name].shape[1:] for name in graph.outputs)
     return result if alike and result.eventwise and all(graph.types[name].rank for name in graph.outputs) else graph
+
+
+def _without_repeats(graph: Graph, node: Node, batch: int) -> Node:
+    """A constant that an exporter has repeated for each event of the batch, such as a class token, keeps one row."""
+    broadcasts = isinstance(node.op, ops.Binary | ops.Compare | ops.Where)
+    if not (broadcasts and batch > 1) and not (isinstance(node.op, ops.Concat) and node.op.axis):
+        return node
+    ranks, rows = {tensor.rank for tensor in graph.typed(node.inputs) if tensor and tensor.per_event}, {}
+    for name in node.inputs:
+        values = graph.constant(name)
+        if values is not None and {values.ndim} == ranks and len(values) == batch and (values == values[:1]).all():
+            row = graph.array(f"{name}.row", values[:1].copy())
+            rows[name] = row if broadcasts else graph.add(f"{name}.rows", ops.Expand((EVENTS, *values.shape[1:])), row)
+    return node.renamed(rows)
 
 
 def _opened(node: Node, batch: Dim, *, grown: bool) -> Node:

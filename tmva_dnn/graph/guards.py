@@ -1,6 +1,6 @@
 """Keeps indices and lengths that are out of range away from kernels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from . import ops
 from .graph import Graph, Node
 from .settling import is_open, reduced
 from .sizes import Dim, known
+
+_MOST_MOVES = 8  # copies through which a proof is followed
 
 
 def guarded(graph: Graph) -> Graph:
@@ -30,7 +32,7 @@ def guarded(graph: Graph) -> Graph:
     def checked(value: str, check: ops.InRange, reader: str) -> str:
         """The check goes in front of integer casts, which could wrap a wild number into the range."""
         key, producer = (value, check.low, check.high), producers.get(value)
-        if key in made or _proven(result, value, producer, check):
+        if key in made or _proven(result, value, producers, check):
             return made.get(key, value)
         node = Node(f"{reader}.check", check, (value,), ())
         if producer and _keeps_integers(result, producer):
@@ -111,11 +113,15 @@ def _keeps_integers(graph: Graph, node: Node) -> bool:
     return moves and np.dtype(graph.types[str(node.inputs[0])].dtype).kind in "iu"
 
 
-def _proven(graph: Graph, value: str, producer: Node | None, check: ops.InRange) -> bool:
+def _proven(graph: Graph, value: str, producers: Mapping[str | None, Node], check: ops.InRange) -> bool:
     """Constants are checked on the spot."""
     if (constant := graph.constant(value)) is not None and not is_open(check):
         check.forward(ops.Call(), constant)
         return True
+    producer = producers.get(value)
+    for _ in range(_MOST_MOVES):
+        if producer and isinstance(producer.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Expand):
+            producer = producers.get(producer.inputs[0])
     if producer and isinstance(producer.op, ops.TopK):
         return graph.types[str(producer.inputs[0])].shape[producer.op.axis] - 1 == check.high
     op = producer and producer.op

@@ -35,7 +35,7 @@ def _moved(op: ops.Op, rank: int) -> tuple[ops.Op, int] | None:
 
 
 class _Mover:
-    """Wraps ops in transposes, and lets these sink through element-wise ops until they cancel."""
+    """Wraps ops in transposes, and lets these sink through element-wise ops and reductions until they cancel."""
 
     def __init__(self, graph: Graph, stays: Stays | None) -> None:
         self.graph, self._stays = graph.blank(), stays
@@ -58,6 +58,16 @@ class _Mover:
             self._transpose(node.name, node.op.order, x, node.output)
         elif isinstance(node.op, ops.Activation | ops.Binary) and len(orders) == 1 and (order := orders.pop()):
             self._wrap(replace(node, inputs=tuple(self._sources[name][0] for name in node.inputs)), order)
+        elif isinstance(node.op, ops.Reduce) and x in self._sources:
+            self._reduce(node, node.op, *self._sources[x])
+        else:
+            self.graph.append(node)
+
+    def _reduce(self, node: Node, op: ops.Reduce, source: str, order: tuple[int, ...]) -> None:
+        """Reduce first and transpose what is left, if the axes stay neighbours, as the fast kernels need them."""
+        axes = sorted(order[axis] for axis in op.axes)
+        if axes and axes[-1] - axes[0] == len(axes) - 1:
+            self._wrap(replace(node, op=replace(op, axes=tuple(axes)), inputs=(source,)), order)
         else:
             self.graph.append(node)
 
