@@ -56,15 +56,18 @@ class CpuPasses(Passes):
         self, tensors: dict[str, Any], events: int, state: ops.StepState, buffers: Sequence[Any], *, backward: bool
     ) -> None:
         compiled, (scratchpad, workspace) = self.compiled, buffers
-        arena, debug = compiled.arenas.workspace, compiled.target.options.debug
-        chunks = [workspace[start:] for start in range(0, self.workspace_bytes, arena.nbytes or 1)] if debug else []
-        for chunk in () if backward else chunks:
-            arena.poison(chunk)
         for name in compiled.unsummed if backward and not events else ():
             tensors[name][...] = 0
-        arrays = [tensors[name] if backward or name in self.forward_names else None for name in self.names]
+        arrays = [*map(tensors.get, self.names)]
+        bases = compiled.bases(scratchpad, arrays, workspace)
+        if not compiled.target.options.debug:
+            self.programs[backward].run(bases, events, compiled.capacity, compiled.target.threads, state)
+            return
+        arena = compiled.arenas.workspace
+        chunks = [workspace[start:] for start in range(0, self.workspace_bytes, arena.nbytes or 1)]
+        for chunk in () if backward else chunks:
+            arena.poison(chunk)
         with compiled.guarded(scratchpad):
-            bases = compiled.bases(scratchpad, arrays, workspace)
             self.programs[backward].run(bases, events, compiled.capacity, compiled.target.threads, state)
         for chunk in chunks:
             arena.check(chunk)

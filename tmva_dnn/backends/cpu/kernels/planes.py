@@ -88,19 +88,19 @@ class PlaneConv(CpuKernel):
             (i * outer[0][1] + j * outer[1][1], i * outer[0][2] + j * outer[1][2], depth)
             for i, j in itertools.product(range(outer[0][0]), range(outer[1][0]))
         ]
-        corner = down.before * pitch + across.before
-        copies = [(c * height * width, c * self.plane + corner, width, height, width, pitch) for c in range(channels)]
         fields = {
             "events": extent(self.problem.output, 1),
-            "x_size": channels * height * width,
+            "channels": channels,
+            "x_height": height,
+            "x_width": width,
             "filters": filters,
             "height": down.outputs(height),
             "width": across.outputs(width),
             "pitch": pitch,
             "a_step": a_step,
             "b_step": b_step,
-            "copies": self.table(copies),
-            "copy_count": channels,
+            "plane": self.plane,
+            "corner": down.before * pitch + across.before,
             "segments": self.table(segments),
             "segment_count": len(segments),
             "staging": o.at(self.staging),

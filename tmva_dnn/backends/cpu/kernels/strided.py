@@ -9,9 +9,11 @@ import numpy as np
 from ....graph import FLOATS, Shape, Tensor, known, ops
 from ....schedule import Memory
 from ...base import Problem
+from .. import instruction_sets
 from .base import Command, CpuKernel, Operands, Target, extent
 
 _MOST_AXES = 7
+_FEWEST_OWN_ROWS = 16
 _REDUCTIONS = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}
 
 
@@ -253,6 +255,13 @@ class Reduce(Walking):
             return "it reduces integers only within an event, and not to their mean"
         return super().declines(problem, backend)
 
+    def book(self, memory: Memory) -> None:
+        """Threads that split the columns of many rows would each pull most of the tensor into their caches."""
+        x, y, threads = self.problem.input(0), self.problem.output, self.backend.threads
+        single = extent(x, self.problem.op.axes[0])["fixed"] == 1 and self.dtype in FLOATS
+        by_rows = single and threads > 1 and self._middle >= _FEWEST_OWN_ROWS * threads
+        self.parts = memory.scratch("parts", (threads, y.count(1)), self.dtype) if by_rows else None
+
     def forward(self, o: Operands) -> list[Command]:
         op, x, y = self.problem.op, self.problem.input(0), self.problem.output
         operation, start = _REDUCTIONS.get(op.kind, ("add", 0))
@@ -263,7 +272,14 @@ class Reduce(Walking):
         inner: Shape = x.shape[op.axes[-1] + 1 :]
         sizes = {"outer": extent(x, op.axes[0]), "middle": self._middle, "inner": x.shaped(*inner).count(1)}
         fields = {"operation": self.native.OPERATIONS.index(operation), "start": start, "gain": self._gain}
-        return [self.native.reduction(fields | sizes | {"x": o.inputs[0], "y": o.outputs[0]})]
+        fields |= sizes | {"x": o.inputs[0], "y": o.outputs[0], "by_rows": False}
+        if self.parts is None:
+            return [self.native.reduction(fields)]
+        return [
+            self.native.reduction(fields | {"y": o.at(self.parts), "gain": 1, "by_rows": True}),
+            instruction_sets.runtime().BARRIER,
+            self.native.reduction(fields | {"x": o.at(self.parts), "middle": self.backend.threads}),
+        ]
 
     def backward(self, o: Operands) -> list[Command]:
         dy = View(o.output_gradients[0], strides(self.problem.output))

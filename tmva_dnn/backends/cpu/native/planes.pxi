@@ -5,15 +5,17 @@
 
 cdef struct Planes:
     Extent events
-    size x_size
+    size channels
+    size x_height
+    size x_width
     size filters
     size height  # of the result
     size width
     size pitch  # of the rows in the staging buffer and in `sums`
     size a_step
     size b_step
-    Ref copies
-    size copy_count
+    size plane  # the distance between staged planes
+    size corner  # where the first pixel lies in one
     Ref segments
     size segment_count
     Ref staging
@@ -31,8 +33,8 @@ cdef inline void gather_plane(
 ) noexcept nogil:
     cdef size row, i
     cdef vec z
-    for row in range(height):
-        for i in range(v_count(n)):
+    for i in range(v_count(n)):
+        for row in range(height):
             z = v_load(sums + row * pitch + i * LANES) + v_splat(bias)
             v_put(y + row * n, i, n, v_fma(v_max(v_zero(), z) if rectify else z, v_splat(scale), v_splat(shift)))
 
@@ -43,7 +45,11 @@ cdef void convolve_planes(const Planes* p, const Context* now, const real* x, re
     cdef const real* bias = at(now, p.bias)
     cdef bint scaled = finish.scale != NULL and is_simple(finish.function)
     cdef Strip s
-    copy_runs(<const Copy*>resolve(now, p.copies), p.copy_count, x, at(now, p.staging))
+    for f in range(p.channels):
+        copy_rows(
+            x + f * p.x_height * p.x_width, p.x_width, at(now, p.staging) + f * p.plane + p.corner, p.pitch,
+            p.x_height, p.x_width,
+        )
     s.segments, s.segment_count, s.arithmetic = <const Segment*>resolve(now, p.segments), p.segment_count, NUMBERS
     s.a, s.a_row, s.a_step, s.b_step, s.b_unit = at(now, p.weight), 1, p.a_step, p.b_step, 1
     s.c_row, s.add = length, NULL
@@ -68,10 +74,10 @@ cdef void convolve_planes(const Planes* p, const Context* now, const real* x, re
 cdef void run_planes(const void* arguments, Context* now) noexcept nogil:
     cdef const Planes* p = <const Planes*>arguments
     cdef Span events = my_rows(now, p.events)
-    cdef size e
+    cdef size e, x_size = p.channels * p.x_height * p.x_width
     clear(at(now, p.staging), p.staging_size)
     for e in range(events.first, events.first + events.count):
-        convolve_planes(p, now, at(now, p.x) + e * p.x_size, at(now, p.y) + e * p.filters * p.height * p.width)
+        convolve_planes(p, now, at(now, p.x) + e * x_size, at(now, p.y) + e * p.filters * p.height * p.width)
 
 
 def planes(Planes arguments):

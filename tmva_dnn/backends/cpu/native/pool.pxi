@@ -101,7 +101,7 @@ cdef inline void pool_task(
 ) noexcept nogil:
     """Pooling takes a strip of neighbouring pixels as one long pixel, which fills the lanes."""
     cdef Window w = given[0]
-    cdef size repeat, row, i, a, c, rows = t.rows, n = w.channels, a_row = t.a_row, c_row = t.c_row
+    cdef size repeat, row, i, a, c, rows = t.rows, repeats = t.repeats, n = w.channels, a_row = t.a_row, c_row = t.c_row
     cdef Segment taps[4]
     cdef real values[4]
     if count <= 4:
@@ -110,13 +110,15 @@ cdef inline void pool_task(
         w.taps, w.values = &taps[0], &values[0]
     if mode < DEPTHWISE and a_row == n and c_row == n:
         rows, n = 1, rows * n
-    for repeat in range(t.repeats):
+    if rows == 1:
+        rows, a_row, c_row, repeats = repeats, t.a_repeat, t.c_repeat, 1
+    for repeat in range(repeats):
         a, c = t.a + repeat * t.a_repeat, t.c + repeat * t.c_repeat
-        for row in range(rows):
+        for row in range(rows if n >= LANES else 0):
             for i in range(<size>(<size_t>n // LANES)):
                 pool_vector(mode, count, &w, source, target, a + row * a_row, c + row * c_row, i, (i + 1) * LANES)
-            if n % LANES:
-                pool_vector(mode, count, &w, source, target, a + row * a_row, c + row * c_row, n // LANES, n)
+        for row in range(rows if n % LANES else 0):
+            pool_vector(mode, count, &w, source, target, a + row * a_row, c + row * c_row, n // LANES, n)
 
 
 cdef inline void pool_tasks(

@@ -11,6 +11,17 @@ cdef inline void copy_row(const real* source, real* target, size n) noexcept nog
         v_put(target, i, n, v_get(source, i, n))
 
 
+cdef inline void copy_rows(
+    const real* source, size source_row, real* target, size target_row, size rows, size n
+) noexcept nogil:
+    """Rows of one vector get a loop of their own, which works out their mask once."""
+    cdef size row
+    for row in range(rows if n <= LANES else 0):
+        v_put(target + row * target_row, 0, n, v_get(source + row * source_row, 0, n))
+    for row in range(rows if n > LANES else 0):
+        copy_row(source + row * source_row, target + row * target_row, n)
+
+
 cdef inline void add_row(const real* source, real* target, size n) noexcept nogil:
     cdef size i
     for i in range(v_count(n)):

@@ -2,6 +2,7 @@
 
 cdef enum:
     MOST_AXES = 8
+    GATHERED_LINES = 128  # cache lines of a batch's rows that are fetched ahead
 
 cdef enum Operation:
     COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN, EQUAL, LESS, LESS_EQUAL, WHERE, GATHER, MATMUL
@@ -35,6 +36,7 @@ cdef struct Reduction:
     Extent outer
     size middle
     size inner
+    bint by_rows  # whether each thread reduces its share of `middle`, to a row of its own in y
     double start
     double gain
     Ref x
@@ -161,7 +163,7 @@ cdef inline void fold_rows(
 
 
 cdef void reduce_rows(const Reduction* r, const real* x, size rows, size stride, size n, vec* results) noexcept nogil:
-    """Combine rows of `n` elements, which are one vector or four whole ones, pairwise above a block."""
+    """Combine rows of `n` elements, which are up to four vectors, pairwise above a block."""
     cdef vec others[4]
     cdef size half = rows >> 1
     cdef int i
@@ -173,25 +175,29 @@ cdef void reduce_rows(const Reduction* r, const real* x, size rows, size stride,
         return
     for i in range(v_count(n)):
         results[i] = v_splat(r.start)
-    if n > LANES and r.operation == ADD:
+    if n == 4 * LANES and r.operation == ADD:
         fold_rows(ADD, 4, x, rows, stride, 4 * LANES, results)
+    elif n > 3 * LANES:
+        fold_rows(r.operation, 4, x, rows, stride, n, results)
+    elif n > 2 * LANES:
+        fold_rows(r.operation, 3, x, rows, stride, n, results)
     elif n > LANES:
-        fold_rows(r.operation, 4, x, rows, stride, 4 * LANES, results)
+        fold_rows(r.operation, 2, x, rows, stride, n, results)
     elif r.operation == ADD:
         fold_rows(ADD, 1, x, rows, stride, n, results)
     else:
         fold_rows(r.operation, 1, x, rows, stride, n, results)
 
 
-cdef vec reduce_line(const Reduction* r, const real* x) noexcept nogil:
-    """The reduction of `r.middle` contiguous elements, in the first lane."""
+cdef vec reduce_line(const Reduction* r, const real* x, size n) noexcept nogil:
+    """The reduction of n contiguous elements, in the first lane."""
     cdef real lanes[32]
-    cdef size whole = r.middle // LANES
+    cdef size whole = n // LANES
     cdef vec result
     reduce_rows(r, x, whole, LANES, LANES, &result)
     v_store(lanes, result)
     v_store(lanes + LANES, v_splat(r.start))
-    v_put(lanes + LANES, 0, r.middle - whole * LANES, v_get(x, whole, r.middle))
+    v_put(lanes + LANES, 0, n - whole * LANES, v_get(x, whole, n))
     v_store(lanes, combine(r.operation, v_load(lanes), v_load(lanes + LANES)))
     if r.operation == ADD:
         return v_splat(v_sum(v_load(lanes)))
@@ -200,23 +206,25 @@ cdef vec reduce_line(const Reduction* r, const real* x) noexcept nogil:
 
 
 cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
-    """With a single outer index, threads split the inner one."""
+    """With a single outer index, threads split the middle or the inner one."""
     cdef const Reduction* r = <const Reduction*>arguments
     cdef bint single = r.outer.fixed == 1
-    cdef Span rows = rows_to_read(now, single, r.outer), columns = my_part(now, single, r.inner, LANES)
+    cdef Span rows = rows_to_read(now, single, r.outer), middle = my_part(now, r.by_rows, r.middle, 1)
+    cdef Span columns = my_part(now, single and not r.by_rows, r.inner, LANES)
     cdef size outer, i, j, n
     cdef const real* x
+    cdef real* y = at(now, r.y) + r.by_rows * now.thread * r.inner + columns.first
     cdef vec results[4]
     for outer in range(rows.first, rows.first + rows.count):
-        x, j = at(now, r.x) + outer * r.middle * r.inner + columns.first, 0
+        x, j = at(now, r.x) + (outer * r.middle + middle.first) * r.inner + columns.first, 0
         while j < columns.count:
-            n = 4 * LANES if j + 4 * LANES <= columns.count else min(<size>LANES, columns.count - j)
+            n = min(<size>(4 * LANES), columns.count - j)
             if r.inner == 1:
-                results[0] = reduce_line(r, x)
+                results[0] = reduce_line(r, x, middle.count)
             else:
-                reduce_rows(r, x + j, r.middle, r.inner, n, results)
+                reduce_rows(r, x + j, middle.count, r.inner, n, results)
             for i in range(v_count(n)):
-                v_put(at(now, r.y) + outer * r.inner + columns.first + j, i, n, results[i] * v_splat(r.gain))
+                v_put(y + outer * r.inner + j, i, n, results[i] * v_splat(r.gain))
             j += n
 
 
@@ -226,11 +234,13 @@ cdef void run_gather(const void* arguments, Context* now) noexcept nogil:
     cdef const int64_t* order = <int64_t*>resolve(now, g.order)
     cdef const char* x = <char*>resolve(now, g.x)
     cdef char* y = <char*>resolve(now, g.y)
-    cdef size i, n = g.nbytes
-    for i in range(mine.first, mine.first + mine.count):
-        prefetch(x + order[i] * n)
-        prefetch(x + order[i] * n + n - 1)
-    for i in range(mine.first, mine.first + mine.count):
+    cdef size i, line, n = g.nbytes, fetched = mine.first, end = mine.first + mine.count
+    cdef size lines = min((n + 126) // 64, <size>GATHERED_LINES // 2), ahead = GATHERED_LINES // max(lines, 1)
+    for i in range(mine.first, end):
+        while fetched < min(end, i + ahead):
+            for line in range(lines):
+                prefetch(x + order[fetched] * n + min(64 * line, n - 1))
+            fetched += 1
         if n == sizeof(real):
             memcpy(y + i * n, x + order[i] * n, sizeof(real))
         else:
