@@ -1,5 +1,7 @@
 """Transforms that send each column through its own cumulative distribution, as a piecewise linear table."""
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -8,6 +10,7 @@ import numpy as np
 
 from ..errors import DataError, ShapeError
 from ..graph import ops
+from ..graph.ops.functions import erfc
 from ..records import Array
 from .base import Stage, Transform
 from .summaries import Distributions, landmarks, shares_below
@@ -18,10 +21,21 @@ _LEAST_SHARE = 1e-9
 
 
 def normal_quantile(shares: Array) -> Array:
-    """The inverse of the standard normal distribution function, which NumPy lacks."""
-    from statistics import NormalDist
+    """The inverse of the standard normal distribution function, which NumPy lacks, for tails of 1e-20 and more.
 
-    return np.fromiter(map(NormalDist().inv_cdf, shares.tolist()), np.float64, len(shares))
+    A table gives five digits, and one step of Halley's method the rest.
+    """
+    tail = np.minimum(shares, 1 - shares)
+    z = np.interp(np.log(tail), *_normal_table())
+    newton = (erfc(-z / math.sqrt(2)) / 2 - tail) * math.sqrt(2 * math.pi) * np.exp(z * z / 2)
+    result: Array = (z - newton / (1 + z * newton / 2)) * np.sign(0.5 - shares)
+    return result
+
+
+@functools.cache
+def _normal_table() -> tuple[Array, Array]:
+    z = np.linspace(-10, 0, 1001)
+    return np.log(erfc(-z / math.sqrt(2)) / 2), z
 
 
 def simplified(x: Array, y: Array, tolerance: float, most: int | None = None) -> Array:
@@ -29,10 +43,10 @@ def simplified(x: Array, y: Array, tolerance: float, most: int | None = None) ->
 
     Each round splits every segment that is too far off at its worst point. x must rise.
     """
-    kept = np.unique([0, len(x) - 1])
+    kept = np.array(sorted({0, len(x) - 1}))
     while room := (most or len(x)) - len(kept):
         error = np.abs(np.interp(x, x[kept], y[kept]) - y)
-        worst = np.repeat(np.maximum.reduceat(error, kept), np.diff(kept, append=len(x)))
+        worst = np.repeat(np.maximum.reduceat(error, kept), np.append(kept[1:], len(x)) - kept)
         new = np.flatnonzero((error == worst) & (error > tolerance))
         if not len(new):
             break

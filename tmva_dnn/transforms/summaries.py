@@ -1,5 +1,6 @@
 """What a transform needs to know of its columns. The summaries of two sets of events add up to that of both."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..records import Array
 
-_BLOCK_ELEMENTS = 1 << 15
+_BLOCK_ELEMENTS, _ROW_ELEMENTS = 1 << 15, 1 << 11
 _MOST_POINTS = 1 << 16
 _LEVELS = 1 << 12
 
@@ -19,7 +20,16 @@ class Range:
 
     @staticmethod
     def of(rows: Array) -> "Range":
-        return Range(rows.min(0).astype(np.float64), rows.max(0).astype(np.float64))
+        """NumPy reduces short rows slowly, so they are first taken many side by side."""
+        width, low, high = rows.shape[1], rows, rows
+        count = min(max(_ROW_ELEMENTS // width, 1), len(rows))
+        if rows.flags.c_contiguous:
+            long, rest = np.split(rows, [len(rows) - len(rows) % count])
+            long = long.reshape(-1, count * width)
+            low, high = (
+                np.concatenate([extremes.reshape(count, width), rest]) for extremes in (long.min(0), long.max(0))
+            )
+        return Range(low.min(0).astype(np.float64), high.max(0).astype(np.float64))
 
     def __add__(self, other: "Range") -> "Range":
         return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -42,7 +52,7 @@ class Moments:
         heaviest, width = weights.argmax(), rows.shape[1]
         centre, relative = rows[heaviest].astype(np.float64), weights / weights[heaviest]
         first, second = np.zeros(width), np.zeros((width,) * (1 + mixed))
-        step = max(_BLOCK_ELEMENTS // width, 256)
+        step = max(_BLOCK_ELEMENTS // width, 256, 2 * width * mixed)
         centres = np.tile(centre, (min(step, len(rows)), 1))  # NumPy broadcasts short rows slowly
         for start in range(0, len(rows), step):
             block, own = rows[start : start + step].astype(np.float64), relative[start : start + step]
@@ -88,9 +98,14 @@ def shares_below(weights: Array) -> Any:
 
 def landmarks(shares: Array, levels: int) -> Array:
     """The indices on both sides of so many even levels, and of twice as many that crowd into the tails."""
-    marks = np.concatenate([np.linspace(0, 1, levels), 1 / (1 + np.exp(np.linspace(-20, 20, 2 * levels)))])
-    above = np.searchsorted(shares, marks)
-    return np.unique(np.clip([above - 1, above], 0, len(shares) - 1))
+    above = np.searchsorted(shares, _marks(levels))
+    near = np.sort(np.clip([above - 1, above], 0, len(shares) - 1), None)
+    return near[np.append(True, near[1:] > near[:-1])]
+
+
+@functools.cache
+def _marks(levels: int) -> Array:
+    return np.sort(np.concatenate([np.linspace(0, 1, levels), 1 / (1 + np.exp(np.linspace(-20, 20, 2 * levels)))]))
 
 
 def _distinct(values: Array, weights: Array) -> tuple[Array, Array]:
