@@ -148,12 +148,14 @@ def _arithmetic_cases():
     for kind in BINARY:
         yield _binary_case(kind, (19,), (19,))
         yield _binary_case(kind, (3, 17), [17])
+        yield _binary_case(kind, (37, 3), [3])
     for kind in ("add", "sub", "mul", "div"):
         yield _binary_case(kind, (5,), [], swap=True)
         yield _binary_case(kind, (3, 1), (1, 5))
     yield _binary_case("mul", (3, 4, 5), [3, 1, 1])
     yield Case("binary-same_operand", lambda s: s.add(ops.Binary("mul"), *[s.input((33,))] * 2))
     for kind in REDUCTIONS:
+        yield alone(f"reduce-{kind}-short", ops.Reduce(kind, (2,)), (5, 3), trains=kind in ("sum", "mean"))
         for axes in ((2,), (1,), (0,), (0, 1, 2)) if kind in ("sum", "mean") else ((2,), (1,)):
             op = ops.Reduce(kind, axes)
             yield alone(f"reduce-{kind}-axes{label(*axes)}", op, (3, 17), trains=op.differentiable(0))

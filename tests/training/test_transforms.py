@@ -1,9 +1,12 @@
 """Transforms, held against scikit-learn and their own definitions."""
 
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 
 import tmva_dnn as td
+from tmva_dnn.transforms.quantiles import normal_quantile
 
 from ..tmva.networks import awkward_columns
 
@@ -50,6 +53,12 @@ def test_gaussianize_gives_normal_scores():
     stats = pytest.importorskip("scipy.stats")
     scores = stats.norm.ppf((stats.rankdata(X, axis=0) - 0.5) / len(X))
     np.testing.assert_allclose(applied([td.Gaussianize().fit(X)], X), scores, atol=0.03)
+
+
+def test_normal_quantiles_against_the_standard_library():
+    tails = np.logspace(-15, np.log10(0.5), 2000)
+    shares = np.concatenate([tails, 1 - tails])
+    np.testing.assert_allclose(normal_quantile(shares), [*map(NormalDist().inv_cdf, shares)], rtol=0, atol=1e-12)
 
 
 def test_a_chain_is_fitted_step_by_step():
