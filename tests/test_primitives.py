@@ -63,6 +63,7 @@ def test_own_or_supplied_buffers_and_plain_or_packed_weights(problem, architectu
     assert primitive.architecture == architecture
     results = both_passes(primitive, problem)
     assert_close(results, expected, "own buffers")
+    assert_close(both_passes(primitive, problem), expected, "a second time, which skips the checks")
     for name, shape in problem.outputs.items():
         assert results[name].shape == shape
     for name in problem.inputs.keys() - {"lengths", "mean", "variance"}:

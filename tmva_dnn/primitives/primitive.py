@@ -1,7 +1,7 @@
 """A problem made ready on an architecture: checks callers' arrays and hands them to the back end's passes."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..errors import OptionError, ShapeError, UnsupportedError, nearest, whole
 from ..graph import Graph, ops
 from ..inputs import check_lengths, converted, numbers, on_device
 from ..schedule import Schedule
+from ..schedule.memory import keep_freed_memory
 from .arrays import check_apart, check_usable, shape_of
 from .form import Form
 
@@ -58,6 +59,8 @@ class Primitive:
         self._arguments = [*self._operands, *["step"] * (form.seed is not None)]
         self._updated = [name for name, operand in self._operands.items() if training and operand.kind == "statistic"]
         self._usual: tuple[list[Any], _Sizes] | None = None
+        self._usual_backward: tuple[Any, list[tuple[str, tuple[int, ...], str]]] | None = None
+        keep_freed_memory()
         bounded = any(operand.most is not None for operand in self._operands.values())
         self._checks_values = bool(bounded or self._updated or form.blended or form.seed is not None)
 
@@ -154,6 +157,11 @@ class Primitive:
         given = _by_name("backward", list(self._outputs), gradients, named)
         if not given:
             raise OptionError(f"backward needs the gradient of at least one of {list(self._outputs)}")
+        plain = out is None and scratchpad is None and not self._backend.takes_device_arrays
+        layouts = call.events, _layouts(given)
+        if plain and (usual := self._usual_backward) and usual[0] == layouts:
+            results = {name: np.empty(shape, dtype) for name, shape, dtype in usual[1]}
+            return self._run_backward(result, call, map(given.get, self._outputs), results, {})
         arriving = {
             f"the gradient of {name}": self._operand(f"the gradient of {name}", given.get(name), value, call.events, 0)
             for name, value in self._outputs.items()
@@ -166,7 +174,24 @@ class Primitive:
         check_apart(written, arriving, _labelled(supplied) if self._form.in_place == "always" else ())
 
         results = self._completed(supplied, like, call.events, call.tensors | arriving)
-        tensors = call.tensors | dict(zip(schedule.output_gradients.values(), arriving.values(), strict=True))
+        if (
+            plain
+            and all(layouts[1])
+            and layouts[1] == _layouts(dict(zip(self._outputs, arriving.values(), strict=True)))
+        ):
+            self._usual_backward = layouts, [(name, array.shape, array.dtype) for name, array in results.items()]
+        return self._run_backward(result, call, arriving.values(), results, buffers)
+
+    def _run_backward(
+        self,
+        result: Result,
+        call: _Forward,
+        arriving: Iterable[Any],
+        results: dict[str, Any],
+        buffers: Mapping[str, Any],
+    ) -> dict[str, Any]:
+        schedule = self._schedule
+        tensors = call.tensors | dict(zip(schedule.output_gradients.values(), arriving, strict=True))
         tensors.update((schedule.gradients[name], array) for name, array in results.items())
         result._forward = None
         self._passes.run(tensors, call.events, call.state, [self._scratchpad(buffers), call.workspace], backward=True)

@@ -113,6 +113,14 @@ def allocate(nbytes: int, alignment: int = ALIGNMENT) -> Array:
     return raw[start : start + nbytes]
 
 
+def keep_freed_memory() -> None:
+    """Spare the arrays that every call makes anew their page faults.
+
+    glibc returns freed memory to the system unless it has seen a larger block freed. This one is never touched.
+    """
+    np.empty(1 << 24, np.uint8)
+
+
 def borrow(name: str, buffer: object, nbytes: int, alignment: int = ALIGNMENT) -> Array:
     """Check a buffer that the caller supplies, and return its first `nbytes` as bytes."""
     if not isinstance(buffer, np.ndarray) or not buffer.flags.c_contiguous or not buffer.flags.writeable:

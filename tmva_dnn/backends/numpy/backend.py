@@ -8,7 +8,7 @@ import numpy as np
 from ...graph import Graph, Tensor, ops
 from ...records import Array
 from ...schedule import Arena, Booking, Schedule
-from ...schedule.memory import allocate
+from ...schedule.memory import allocate, keep_freed_memory
 from ..base import Backend, Engine, Kernel, Objective, Passes, Trainer
 from ..explanation import Explanation
 from ..options import Options
@@ -29,9 +29,7 @@ class NumpyBackend(Backend):
         super().__init__(options)
         options.allow(self.name, device=(None,), precision=("full",), scratchpad_limit=(None,))
         options.allow_convolutions(self.name, "im2col")
-        # glibc returns freed memory to the system, unless it has seen a larger block freed. Without this one, which
-        # is never touched, the temporaries of every op would start with page faults.
-        np.empty(_CHUNK_BYTES, np.uint8)
+        keep_freed_memory()
 
     def engine(self, graph: Graph) -> Engine:
         return _Engine(Schedule(self.prepare(graph, training=False)), self)
