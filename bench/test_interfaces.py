@@ -81,15 +81,17 @@ def test_primitive(name, training, contender, threads, timed):
 
 
 def _written(workload, events, kind, folder):
-    """An ONNX file that is not of our making, or our TMVA weight file."""
+    """An ONNX file that is not of our making, or our own TMVA or model file."""
     path = folder / f"model.{kind}"
     if kind == "onnx":
         pytest.importorskip("onnx")
         from .peers.onnx_model import model
 
         path.write_bytes(model(workload, events).SerializeToString())
-    else:
+    elif kind == "xml":
         workload.network().to_tmva(path)
+    else:
+        workload.network().save(path)
     return path
 
 
@@ -108,14 +110,15 @@ def test_imported(workload, kind, events, contender, threads, timed, tmp_path):
 
 
 @pytest.mark.parametrize("contender", [US, "onnxruntime"])
-def test_first_call(workload, contender, threads, timed, tmp_path):
-    """From a file of the contender's own format to one prediction, with the libraries imported already."""
+@pytest.mark.parametrize("kind", ["onnx", "npz"])
+def test_first_call(workload, kind, contender, threads, timed, tmp_path):
+    """From a file to one prediction, with the libraries imported already. onnxruntime always reads ONNX."""
     x = workload.events(1)
     if contender == US:
-        workload.network().save(tmp_path / "model.npz")
+        path = _written(workload, 1, kind, tmp_path)
 
         def call():
-            return td.load(tmp_path / "model.npz", "cpu", threads, debug=False).predict(x)
+            return td.load(path, "cpu", threads, debug=False).predict(x)
     else:
         onnxruntime, path = pytest.importorskip("onnxruntime"), _written(workload, 1, "onnx", tmp_path)
         options = onnxruntime.SessionOptions()
@@ -125,7 +128,7 @@ def test_first_call(workload, contender, threads, timed, tmp_path):
             return onnxruntime.InferenceSession(path, options).run(None, {"x": x})[0]
 
     np.testing.assert_allclose(call(), workload.expected(x), rtol=0, atol=1e-5)
-    timed("loading and a first prediction", workload, contender, call)
+    timed(f"loading .{kind} and a first prediction", workload, contender, call)
 
 
 @pytest.mark.parametrize("contender", [US, "pytorch", "pytorch_nhwc", "jax"])
