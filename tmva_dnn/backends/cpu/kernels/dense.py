@@ -46,7 +46,7 @@ class Dense(CpuKernel):
 
     def forward(self, o: Operands) -> list[Command]:
         fields = self._fields(o, 0)
-        if (weight := self.constant) is not None:
+        if (weight := self.constant) is not None and self.outputs > 1:
 
             def pack(target: int) -> None:
                 self.native.pack(address(weight), self.inputs, self.outputs, self.outputs, target)

@@ -53,10 +53,27 @@ cdef void split_inputs(const Dense* d, Context* now) noexcept nogil:
     finish_rows(finish, 0, y, rows, mine.count, n)
 
 
+cdef void single_output(const Dense* d, const Context* now) noexcept nogil:
+    """One column would leave all lanes of a tile but one idle, so here the inputs take the lanes."""
+    cdef Span rows = my_rows(now, d.rows)
+    cdef const real* x = at(now, d.x) + rows.first * d.inputs
+    cdef real* y = at(now, d.y) + rows.first
+    cdef Finish finish = finish_of(now, &d.ending, 0)
+    cdef real z, bias = at(now, d.bias)[0] if d.bias else 0
+    cdef size row
+    for row in range(rows.count):
+        z = dot(x + row * d.inputs, at(now, d.weight), d.inputs) + bias
+        v_put(y + row, 0, 1, simply_finished(&finish, v_splat(z), 0, 1))
+    finish_rows(finish, 0, y, rows.count, 1, 1)
+
+
 cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
     cdef const Dense* d = <const Dense*>arguments
     if d.sums.first:
         split_inputs(d, now)
+        return
+    if d.outputs == 1:
+        single_output(d, now)
         return
     cdef Span rows = rows_to_read(now, d.together, d.rows)
     cdef Span columns = my_part(now, d.together, d.outputs, PANEL)

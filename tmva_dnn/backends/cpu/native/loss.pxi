@@ -26,14 +26,6 @@ cdef struct Loss:
     Ref dz
 
 
-cdef inline real dot(const real* a, const real* b, size n) noexcept nogil:
-    cdef vec total = v_zero()
-    cdef size i
-    for i in range(v_count(n)):
-        total = v_fma(v_get(a, i, n), v_get(b, i, n), total)
-    return v_sum(total)
-
-
 cdef (real, real) softmax_row(const real* x, real* y, size n) noexcept nogil:
     """Returns the maximum, and the sum of exp(x - maximum)."""
     cdef real largest = x[0]

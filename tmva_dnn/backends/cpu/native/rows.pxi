@@ -33,6 +33,16 @@ cdef inline void clear(real* target, size n) noexcept nogil:
         memset(target, 0, n * sizeof(real))
 
 
+cdef inline real dot(const real* a, const real* b, size n) noexcept nogil:
+    cdef vec block = v_zero(), total = v_zero()
+    cdef size i
+    for i in range(v_count(n)):
+        block = v_fma(v_get(a, i, n), v_get(b, i, n), block)
+        if i % SUM_BLOCK == SUM_BLOCK - 1:
+            total, block = total + block, v_zero()
+    return v_sum(total + block)
+
+
 cdef inline void add_block_sums(
     int vectors, const real* x, size rows, size columns, size stride, real* sums
 ) noexcept nogil:

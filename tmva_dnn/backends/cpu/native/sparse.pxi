@@ -127,11 +127,16 @@ cdef void store_sums(const real* sums, const Part* part, size c_row, size column
 cdef void multiply_row(const Product* p, const Part* part) noexcept nogil:
     """A single row is bound by reading b, and skips what it does not need."""
     cdef Segment nonzero[DEPTH_BLOCK]
-    cdef size k, count = 0
-    for k in range(part.depth):
-        nonzero[count] = Segment(k * part.a.column, k, 1)
-        count += part.a.data[k * part.a.column] != 0
-    multiply_block(p, part, &nonzero[0], count)
+    cdef Product picked = p[0]
+    cdef size i, lane, count = 0
+    cdef uint64_t bits
+    for i in range(v_count(part.depth)):
+        bits = v_nonzero(v_get(part.a.data, i, part.depth))
+        for lane in range(LANES):
+            nonzero[count].b = i * LANES + lane
+            count += bits >> lane & 1
+    picked.arithmetic = PICKED
+    multiply_block(&picked, part, &nonzero[0], count)
 
 
 cdef bint multiply_sparse(const Product* p, const Part* part) noexcept nogil:

@@ -14,6 +14,7 @@ cpdef enum:
     NUMBERS
     BYTES
     BYTES_VNNI
+    PICKED  # numbers, for a single row. Each segment is one step, whose number is its `b`.
 
 # A run of the sum: where it starts in a (in elements) and in b (in units), and its number of steps.
 cdef struct Segment:
@@ -50,28 +51,29 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
     cdef const real* spill = s.b
     cdef size segment, _k, a_row = s.a_row, a_step = s.a_step, b_step = s.b_step
     cdef size spill_step = LANES if b_step > 0 else -LANES
+    cdef bint numbers = arithmetic == NUMBERS or arithmetic == PICKED
     cdef int r, j
     for r in range(height):
         for j in range(width):
             sums[r][j] = v_zero()
     for segment in range(s.segment_count):
-        a = s.a + row * a_row + s.segments[segment].a
+        a = s.a + row * a_row + (s.segments[segment].b if arithmetic == PICKED else s.segments[segment].a)
         b = s.b + s.segments[segment].b * s.b_unit
         if width > PANEL_VECTORS:
             spill = s.spill + s.segments[segment].b * LANES
-        for _k in range(s.segments[segment].depth):
+        for _k in range(1 if arithmetic == PICKED else s.segments[segment].depth):
             for j in range(width):
                 weights[j] = v_load(b + j * LANES if j < PANEL_VECTORS else spill)
             for r in range(height):
                 for j in range(width):
-                    if arithmetic == NUMBERS:
+                    if numbers:
                         sums[r][j] = v_fma(v_splat(a[r * a_row]), weights[j], sums[r][j])
                     else:
                         sums[r][j] = v_dot_bytes(a + r * a_row, weights[j], sums[r][j], arithmetic == BYTES_VNNI)
             a += a_step
             b += b_step
             spill += spill_step
-    for r in range(0 if arithmetic == NUMBERS else height):
+    for r in range(0 if numbers else height):
         for j in range(width):
             weights[j] = v_load(b + j * LANES if j < PANEL_VECTORS else spill)
             sums[r][j] = v_fma(v_from_integers(sums[r][j]), weights[j], v_splat(a[r * a_row]))
@@ -151,8 +153,22 @@ cdef void byte_strip(const Strip* s, size rows) noexcept nogil:
         any_width(BYTES, s, rows)
 
 
-cdef void strip(const Strip* s, size rows) noexcept nogil:
-    if s.arithmetic == NUMBERS:
-        any_width(NUMBERS, s, rows)
+cdef void tall_strip(const Strip* s, size rows) noexcept nogil:
+    any_width(NUMBERS, s, rows)
+
+
+cdef void single_row(const Strip* s) noexcept nogil:
+    """A function of its own, which spares a short product the set-up of the tall tiles."""
+    if s.arithmetic == PICKED:
+        any_width(PICKED, s, 1)
+    else:
+        any_width(NUMBERS, s, 1)
+
+
+cdef inline void strip(const Strip* s, size rows) noexcept nogil:
+    if rows == 1 and (s.arithmetic == NUMBERS or s.arithmetic == PICKED):
+        single_row(s)
+    elif s.arithmetic == NUMBERS:
+        tall_strip(s, rows)
     elif sizeof(real) == 4:
         byte_strip(s, rows)
