@@ -166,7 +166,6 @@ class Conv(OnImages):
             sizes = {"staging": chosen.source.staging_size, "b": 0 if constant else packed}
             if chosen.algorithm == "winograd":
                 channels, filters = (shape[2] for shape in self._shapes(name))
-                sizes["staging"] = 2 * max(channels, filters)
                 sizes["inputs"] = self.block * (16 * round_up(channels, lanes) + lanes)
                 sizes["outputs"] = 16 * (self.block * round_up(filters, lanes) + lanes)
                 sizes["weights"] = 0 if constant else 16 * channels * round_up(filters, lanes)
@@ -209,7 +208,7 @@ class Conv(OnImages):
             **dict(zip(("height", "width", "filters"), written, strict=True)),
             **dict(zip(("top", "left"), padding, strict=True)),
             **{part: o.at(scratch.get(part)) for part in ("inputs", "outputs", "weights")},
-            "spare": o.at(scratch["staging"]),
+            "cold": bool(self.problem.gradients),
         }
 
     def _gathering(self, o: Operands, name: str, source: int, target: int) -> Fields:

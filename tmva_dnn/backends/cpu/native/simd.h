@@ -87,11 +87,16 @@ SIMD void v_put(real *p, ptrdiff_t i, ptrdiff_t n, vec v) {
 
 /* Hints to fetch a cache line, for reading or for writing. Any address is allowed. */
 SIMD void prefetch(const void *p) { __builtin_prefetch(p); }
+SIMD void prefetch_far(const void *p) { __builtin_prefetch(p, 0, 2); } /* to the second-level cache */
 #if defined(__x86_64__)
 SIMD void prefetch_to_write(const void *p) { __asm__ volatile("prefetchw (%0)" : : "r"(p)); }
 #else
 SIMD void prefetch_to_write(const void *p) { __builtin_prefetch(p, 1); }
 #endif
+
+/* p itself. The compiler cannot see that, and so works out addresses from p on the spot, where it would otherwise
+ * keep more of them ready than it has registers. */
+SIMD real *unforeseen(const real *p) { __asm__("" : "+r"(p)); return (real *)p; }
 
 /* ---- Arithmetic ---- */
 

@@ -16,7 +16,9 @@ cdef extern from "simd.h" nogil:
     vec v_get(const real* p, Py_ssize_t i, Py_ssize_t n)
     void v_put(real* p, Py_ssize_t i, Py_ssize_t n, vec v)
     void prefetch(const void* p)
+    void prefetch_far(const void* p)
     void prefetch_to_write(const void* p)
+    real* unforeseen(const real* p)
     vec v_zero()
     vec v_splat(real x)
 

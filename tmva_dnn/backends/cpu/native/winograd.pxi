@@ -14,9 +14,9 @@ cdef struct Tiling:
     size width
     size top  # padding of the source
     size left
+    bint cold  # whether the images come from memory, as a training batch does, and not from the core's cache
     Ref inputs  # B' d B: [block, 16 channels + a gap]
     Ref outputs  # [16, block filters + a gap]
-    Ref spare  # a pixel of zeros that stands in for padding, then one that takes what falls outside the target
     Ref weights  # G g G', or its gradient: 16 matrices [channels, filters]
 
 # The next tile: its event, and the place of its first pixel.
@@ -24,6 +24,13 @@ cdef struct Cursor:
     size event
     size row
     size column
+
+# Up to 4 x 4 pixels. Bit 4 row + column of `inside` tells whether one lies in the image.
+cdef struct Patch:
+    real* first
+    size row
+    size pixel
+    unsigned inside
 
 
 cdef inline size input_row(const Tiling* t) noexcept nogil:
@@ -43,20 +50,20 @@ cdef inline void step_on(const Tiling* t, Cursor* tile) noexcept nogil:
         tile.event, tile.row = tile.event + 1, 0
 
 
-cdef inline void locate(
-    real** pixels, int side, const real* images, size height, size width, size n, Cursor corner, real* outside
-) noexcept nogil:
-    """The addresses of side x side pixels of n channels."""
-    cdef real* first = <real*>images + ((corner.event * height + corner.row) * width + corner.column) * n
-    cdef int i, j
+cdef inline unsigned inside_bits(size first, int side, size length, int step) noexcept nogil:
+    """A bit, `step` from the last, for each of `side` positions from `first` on that lies in the image."""
+    cdef unsigned bits = 0
+    cdef int i
     for i in range(side):
-        for j in range(side):
-            pixels[i * side + j] = first + (i * width + j) * n
-    if corner.row < 0 or corner.column < 0 or corner.row + side > height or corner.column + side > width:
-        for i in range(side):
-            for j in range(side):
-                if not (0 <= corner.row + i < height and 0 <= corner.column + j < width):
-                    pixels[i * side + j] = outside
+        bits |= (<size_t>(first + i) < <size_t>length) << i * step
+    return bits
+
+
+cdef inline Patch locate(int side, const real* images, size height, size width, size n, Cursor corner) noexcept nogil:
+    cdef real* first = <real*>images + ((corner.event * height + corner.row) * width + corner.column) * n
+    return Patch(
+        first, width * n, n, inside_bits(corner.row, side, height, 4) * inside_bits(corner.column, side, width, 1)
+    )
 
 
 cdef enum:
@@ -91,51 +98,64 @@ cdef inline void mix(int matrix, vec* v) noexcept nogil:
         mix_line(matrix, v + 4 * i, 1)
 
 
-cdef inline void read_pixels(vec* v, real** pixels, int side, size i, size n) noexcept nogil:
+cdef inline void read_pixels(vec* v, Patch p, int side, size i, size n) noexcept nogil:
+    cdef const real* pixel
     cdef int row, column
     for row in range(4):
+        pixel = unforeseen(p.first + row * p.row + i * LANES)
         for column in range(4):
-            v[4 * row + column] = v_get(pixels[row * side + column], i, n) if row < side and column < side else v_zero()
+            v[4 * row + column] = v_zero()
+            if row < side and column < side and p.inside >> (4 * row + column) & 1:
+                v[4 * row + column] = v_get(pixel + column * p.pixel, 0, n - i * LANES)
+
+
+cdef inline void write_pixels(const vec* v, Patch p, const real* bias, Finish finish, size i, size n) noexcept nogil:
+    cdef vec z, term = v_get(bias, i, n) if bias else v_zero()
+    cdef int row, column
+    for row in range(2):
+        for column in range(2):
+            z = simply_finished(&finish, v[4 * row + column] + term, i, n)
+            if p.inside >> (4 * row + column) & 1:
+                v_put(p.first + row * p.row + column * p.pixel, i, n, z)
 
 
 cdef inline void write_points(const vec* v, real* target, size stride) noexcept nogil:
     cdef int point
     for point in range(16):
-        v_store(target + point * stride, v[point])
+        v_store(target, v[point])
+        target = unforeseen(target + stride)
 
 
 cdef inline void read_points(vec* v, const real* source, size stride) noexcept nogil:
     cdef int point
     for point in range(16):
-        v[point] = v_load(source + point * stride)
+        v[point], source = v_load(source), unforeseen(source + stride)
 
 
 cdef void transform_weights(size channels, size filters, const real* packed, real* result) noexcept nogil:
     """From the packed matrix [9 channels, filters] of a direct convolution to 16 packed matrices."""
     cdef vec v[16]
-    cdef real* taps[9]
-    cdef size k, i
-    cdef int tap
+    cdef size k, i, start, tap
     for k in range(channels):
         for i in range(v_count(filters)):
-            for tap in range(9):
-                taps[tap] = <real*>packed + packed_offset(9 * channels, filters, tap * channels + k, i)
-            read_pixels(v, taps, 3, 0, LANES)
+            start = packed_offset(9 * channels, filters, k, i)
+            tap = packed_offset(9 * channels, filters, channels + k, i) - start
+            read_pixels(v, Patch(<real*>packed + start, 3 * tap, tap, 0xFFFF), 3, 0, LANES)
             mix(WEIGHTS, v)
             write_points(v, result + packed_offset(channels, filters, k, i), channels * padded(filters))
 
 
-cdef void transform_sources(
+cdef Cursor transform_sources(
     const Tiling* t, const Context* now, const real* images, Cursor tile, size count
 ) noexcept nogil:
+    """Returns the tile that follows."""
     cdef vec v[16]
-    cdef real* pixels[16]
+    cdef Patch pixels
     cdef real* target = at(now, t.inputs)
     cdef size _, i, n = t.channels
     for _ in range(count):
-        locate(
-            pixels, 4, images, t.source_height, t.source_width, n,
-            Cursor(tile.event, tile.row - t.top, tile.column - t.left), at(now, t.spare),
+        pixels = locate(
+            4, images, t.source_height, t.source_width, n, Cursor(tile.event, tile.row - t.top, tile.column - t.left)
         )
         for i in range(v_count(n)):
             if (i + 1) * LANES <= n:
@@ -146,10 +166,27 @@ cdef void transform_sources(
             write_points(v, target + i * LANES, padded(n))
         target += input_row(t)
         step_on(t, &tile)
+    return tile
 
 
 cdef inline size tile_count(const Tiling* t, size events) noexcept nogil:
     return events * ((t.height + 1) // 2) * ((t.width + 1) // 2)
+
+
+cdef inline void fetch_tiles(
+    const real* images, size height, size width, size n, Cursor tile, size count, int point
+) noexcept nogil:
+    """Between two products, fetch one of 16 parts of roughly the pixels that `count` tiles cover."""
+    cdef const char* start = <const char*>(images + ((tile.event * height + tile.row) * width + 2 * tile.column) * n)
+    cdef size line, lines = 4 * count * n * sizeof(real) // (16 * 64) + 1
+    for line in range(point * lines, (point + 1) * lines):
+        prefetch_far(start + 64 * line)
+
+
+cdef inline void fetch_sources(const Tiling* t, const real* images, Cursor tile, size count, int point) noexcept nogil:
+    """The tiles above have read the first row."""
+    tile.row += 1
+    fetch_tiles(images, t.source_height, t.source_width, t.channels, tile, count, point)
 
 
 cdef void convolve_tiles(
@@ -157,17 +194,18 @@ cdef void convolve_tiles(
 ) noexcept nogil:
     cdef size n = t.filters, width = padded(n), left = tile_count(t, events), count, row, i
     cdef real* outputs = at(now, t.outputs)
-    cdef real* outside = at(now, t.spare) + max(t.channels, n)
-    cdef real* pixels[4]
-    cdef Cursor tile = Cursor(0, 0, 0)
+    cdef Patch pixels
+    cdef Cursor following, tile = Cursor(0, 0, 0)
     cdef vec v[16]
-    cdef vec term
     cdef int point
     cdef Product p
     while left:
         count = even_blocks(left, t.block)
-        transform_sources(t, now, images, tile, count)
+        following = transform_sources(t, now, images, tile, count)
         for point in range(16):
+            if t.cold:
+                fetch_sources(t, images, following, count, point)
+                fetch_tiles(results, t.height, t.width, n, tile, count, point)
             p = product(
                 count, width, t.channels, Matrix(at(now, t.inputs) + point * padded(t.channels), input_row(t), 1),
                 Matrix(at(now, t.weights) + point * t.channels * width, 0, 0), outputs + point * output_plane(t), width,
@@ -175,13 +213,14 @@ cdef void convolve_tiles(
             )
             multiply(&p)
         for row in range(count):
-            locate(pixels, 2, results, t.height, t.width, n, tile, outside)
+            pixels = locate(2, results, t.height, t.width, n, tile)
             for i in range(v_count(n)):
                 read_points(v, outputs + row * width + i * LANES, output_plane(t))
                 mix(TARGET, v)
-                term = v_get(bias, i, n) if bias else v_zero()
-                for point in range(4):
-                    v_put(pixels[point], i, n, simply_finished(&finish, v[point // 2 * 4 + point % 2] + term, i, n))
+                if (i + 1) * LANES <= n:
+                    write_pixels(v, pixels, bias, finish, i, (i + 1) * LANES)
+                else:
+                    write_pixels(v, pixels, bias, finish, i, n)
             step_on(t, &tile)
         left -= count
     finish_rows(finish, 0, results, events * t.height * t.width, n, n)
@@ -193,21 +232,24 @@ cdef void add_tile_gradients(
     """Add to the gradient of the 16 matrices, whose rows are padded to whole vectors."""
     cdef size n = t.filters, width = padded(n), left = tile_count(t, events), count, row, i
     cdef real* outputs = at(now, t.outputs)
-    cdef real* pixels[4]
-    cdef Cursor tile = Cursor(0, 0, 0)
+    cdef Patch pixels
+    cdef Cursor following, tile = Cursor(0, 0, 0)
     cdef vec v[16]
     cdef int point
     while left:
         count = even_blocks(left, t.block)
-        transform_sources(t, now, images, tile, count)
+        following = transform_sources(t, now, images, tile, count)
         for row in range(count):
-            locate(pixels, 2, dz, t.height, t.width, n, tile, at(now, t.spare))
+            pixels = locate(2, dz, t.height, t.width, n, tile)
             for i in range(v_count(n)):
                 read_pixels(v, pixels, 2, i, n)
                 mix(TARGET_BACKWARD, v)
                 write_points(v, outputs + packed_offset(count, n, row, i), output_plane(t))
             step_on(t, &tile)
         for point in range(16):
+            if t.cold:
+                fetch_sources(t, images, following, count, point)
+                fetch_tiles(dz, t.height, t.width, n, following, count, point)
             accumulate(product(
                 t.channels, width, count, Matrix(at(now, t.inputs) + point * padded(t.channels), 1, input_row(t)),
                 Matrix(outputs + point * output_plane(t), 0, 0), at(now, t.weights) + point * t.channels * width, width,
