@@ -139,6 +139,22 @@ def test_a_fixed_batch_whose_rows_meet_stays_fixed(tmp_path):
         model.predict(draw(4, 2))
 
 
+def test_a_constant_for_each_event_keeps_the_batch_fixed_unless_its_rows_are_equal(tmp_path):
+    text, x = "(float[3, 2] x) => (float[3, 2] y) {y = Add(x, c)}", draw(4, 2)
+    repeated = np.tile(draw(1, 2), (3, 1))
+    np.testing.assert_array_equal(loaded(from_text(text, c=repeated), tmp_path).predict(x), x + repeated[0])
+    with pytest.raises(ShapeError, match=r"must have the shape \(3, 2\)"):
+        loaded(from_text(text, c=draw(3, 2)), tmp_path).predict(x)
+
+
+def test_indices_from_a_top_k_need_no_check_on_an_axis_as_long(tmp_path):
+    text = """(float[n, 6] x, float[n, %d] z) => (float[n, 2] y) {
+        v, i = TopK(x, k) j = Slice(i, one, k, one) y = GatherElements<axis=1>(z, j)}"""
+    for length in (6, 5):
+        model = loaded(from_text(text % length, k=[3], one=[1]), tmp_path)
+        assert ("InRange" in op_names(model)) == (length != 6)
+
+
 _BUILT_FOR_EACH_CALL = {
     "stride": ("(float[n, 1, t] x) => (float[n, 1, ?] y) {y = MaxPool<kernel_shape=[2], strides=[2]>(x)}", {}),
     "shape": ("(float[n, 1, t] x, int64[2] s) => (float[?, ?] y) {y = Reshape(x, s)}", {"s": np.array([-1, 2])}),

@@ -59,7 +59,7 @@ class Primitive:
         self._arguments = [*self._operands, *["step"] * (form.seed is not None)]
         self._updated = [name for name, operand in self._operands.items() if training and operand.kind == "statistic"]
         self._usual: tuple[list[Any], _Sizes] | None = None
-        self._usual_backward: tuple[Any, list[tuple[str, tuple[int, ...], str]]] | None = None
+        self._usual_backward: tuple[Any, list[tuple[str, tuple[int, ...], Any]]] | None = None
         keep_freed_memory()
         bounded = any(operand.most is not None for operand in self._operands.values())
         self._checks_values = bool(bounded or self._updated or form.blended or form.seed is not None)

@@ -100,7 +100,7 @@ def landmarks(shares: Array, levels: int) -> Array:
     """The indices on both sides of so many even levels, and of twice as many that crowd into the tails."""
     above = np.searchsorted(shares, _marks(levels))
     near = np.sort(np.clip([above - 1, above], 0, len(shares) - 1), None)
-    return near[np.append(True, near[1:] > near[:-1])]
+    return np.extract(np.append(True, near[1:] > near[:-1]), near)
 
 
 @functools.cache
