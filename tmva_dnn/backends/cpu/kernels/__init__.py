@@ -40,6 +40,7 @@ KERNELS = (
     strided.Compare,
     strided.Gather,
     strided.MatMul,
+    strided.TopK,
     strided.Where,
     Fallback,
 )

@@ -10,7 +10,7 @@ from ....graph import FLOATS, Shape, Tensor, known, ops
 from ....schedule import Memory
 from ...base import Problem
 from .. import instruction_sets
-from .base import Command, CpuKernel, Operands, Target, extent
+from .base import Command, CpuKernel, Operands, Target, extent, last_size
 
 _MOST_AXES = 7
 _FEWEST_OWN_ROWS = 16
@@ -155,6 +155,26 @@ class Gather(Walking):
         axis, (x, indices) = self.problem.op.axis, self.broadcast(o, 0, 1)
         others = x._replace(strides=[0 if i == axis else stride for i, stride in enumerate(x.strides)])
         return self.mapped(o, "gather", others, indices, extra=(self.problem.input(0).sized(1)[axis], x.strides[axis]))
+
+
+class TopK(CpuKernel):
+    op = ops.TopK
+    name = "insertion"
+
+    @classmethod
+    def declines(cls, problem: Problem, backend: Target) -> str | None:
+        x, most = problem.input(0), instruction_sets.kernels(backend.instruction_set, "float32").MOST_TOP
+        if x.dtype not in FLOATS or not 0 < problem.op.axis == x.rank - 1 or known(problem.op.count) > most:
+            return f"it takes up to {most} floating-point numbers from the last of several axes"
+        return None if problem.output.count(1) else "a tensor is empty"
+
+    def book(self, memory: Memory) -> None:
+        self.real = self.problem.input(0).dtype
+
+    def forward(self, o: Operands) -> list[Command]:
+        op, x = self.problem.op, self.problem.input(0)
+        sizes = {"rows": extent(x, op.axis), "length": last_size(x), "count": op.count}
+        return [self.native.top(sizes | {"largest": op.largest, "x": o.inputs[0], "y": o.outputs[0]})]
 
 
 class MatMul(Walking):

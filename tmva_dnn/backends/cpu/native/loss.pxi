@@ -7,6 +7,9 @@ cdef enum:
 
 LOSS_KINDS = "squared_error binary_cross_entropy softmax_cross_entropy".split()
 
+cdef enum:
+    SOFTMAX_BLOCK = 2048  # elements, which stay in the first-level cache between the stages
+
 cdef struct Softmax:
     Extent rows
     size columns
@@ -26,19 +29,43 @@ cdef struct Loss:
     Ref dz
 
 
-cdef (real, real) softmax_row(const real* x, real* y, size n) noexcept nogil:
-    """Returns the maximum, and the sum of exp(x - maximum)."""
-    cdef real largest = x[0]
-    cdef vec total = v_zero()
+cdef inline real largest_of(const real* x, size n) noexcept nogil:
+    cdef real lanes[16]
+    cdef vec best
     cdef size i
+    if n > LANES:
+        best = v_load(x + n - LANES)
+        for i in range(n // LANES):
+            best = v_max(best, v_load(x + i * LANES))
+        v_store(lanes, best)
+        x, n = lanes, LANES
+    cdef real largest = x[0]
     for i in range(1, n):
         largest = x[i] if x[i] > largest else largest
-    for i in range(v_count(n)):
-        v_put(y, i, n, v_exp(v_get(x, i, n) - v_splat(largest)))
-        total += v_get(y, i, n)
-    cdef real norm = v_sum(total)
-    for i in range(v_count(n)):
-        v_put(y, i, n, v_get(y, i, n) / v_splat(norm))
+    return largest
+
+
+cdef (real, real) softmax_rows(const real* x, real* y, size rows, size n) noexcept nogil:
+    """Returns, for the last row, the maximum and the sum of exp(x - maximum).
+
+    Each stage takes all rows, so that short ones fill the vectors of exp and no load waits for the store before it.
+    """
+    cdef real largest = 0, norm = 0
+    cdef vec total
+    cdef size row, i
+    for row in range(rows):
+        largest = largest_of(x + row * n, n)
+        for i in range(v_count(n)):
+            v_put(y + row * n, i, n, v_get(x + row * n, i, n) - v_splat(largest))
+    for i in range(v_count(rows * n)):
+        v_put(y, i, rows * n, v_exp(v_get(y, i, rows * n)))
+    for row in range(rows):
+        total = v_zero()
+        for i in range(v_count(n)):
+            total += v_get(y + row * n, i, n)
+        norm = v_sum(total)
+        for i in range(v_count(n)):
+            v_put(y + row * n, i, n, v_get(y + row * n, i, n) / v_splat(norm))
     return largest, norm
 
 
@@ -49,14 +76,17 @@ cdef void run_softmax(const void* arguments, Context* now) noexcept nogil:
     cdef real* y
     cdef real* dy
     cdef vec mean
-    for row in range(mine.first, mine.first + mine.count):
+    cdef size end = mine.first + mine.count, step = 1 if at(now, s.dy) else 1 + SOFTMAX_BLOCK // n
+    row = mine.first
+    while row < end:
         y, dy = at(now, s.y) + row * n, moved(at(now, s.dy), row * n)
         if dy:
             mean = v_splat(dot(y, dy, n))
             for i in range(v_count(n)):
                 v_put(at(now, s.dx) + row * n, i, n, v_get(y, i, n) * (v_get(dy, i, n) - mean))
         else:
-            softmax_row(at(now, s.x) + row * n, y, n)
+            softmax_rows(at(now, s.x) + row * n, y, min(step, end - row), n)
+        row += step
 
 
 cdef void separate_losses(
@@ -81,7 +111,7 @@ cdef real event_loss(int kind, const real* z, const real* targets, real weight, 
     cdef real largest, norm, logarithm, mass = 0, total = 0
     cdef size i
     if kind == SOFTMAX_CROSS_ENTROPY:
-        largest, norm = softmax_row(z, dz, n)
+        largest, norm = softmax_rows(z, dz, 1, n)
         logarithm = log(norm)
         for i in range(n):
             mass += targets[i]

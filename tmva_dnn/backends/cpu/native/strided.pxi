@@ -3,6 +3,7 @@
 cdef enum:
     MOST_AXES = 8
     GATHERED_LINES = 128  # cache lines of a batch's rows that are fetched ahead
+    SHORT_ROW = 24  # elements, up to which a row that is broadcast is tiled
 
 cdef enum Operation:
     COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN, EQUAL, LESS, LESS_EQUAL, WHERE, GATHER, MATMUL
@@ -107,6 +108,8 @@ cdef inline void walk_row(const Strided* s, const Context* now, size n, Places a
         map_row(COPY, a, a_stride, b, 0, y, n)
     elif operation == ADD and a_stride == 1:
         map_row(ADD, a, 1, b, b_stride, y, n)
+    elif operation == SUB and a_stride == 1:
+        map_row(SUB, a, 1, b, b_stride, y, n)
     elif operation == MUL and a_stride == 1:
         map_row(MUL, a, 1, b, b_stride, y, n)
     else:
@@ -118,6 +121,32 @@ cdef inline Places stepped(const Strided* s, Places places, int axis, size steps
     for k in range(4):
         places.of[k] = <char*>(<size_t>places.of[k] + steps * s.operands[k].strides[axis] * s.operands[k].itemsize)
     return places
+
+
+cdef inline bint repeats_short_row(const Strided* s) noexcept nogil:
+    """Whether the last two axes are arithmetic between short, contiguous rows and one row for all of them."""
+    cdef int axis = s.rank - 2
+    cdef size n = s.sizes[axis + 1]
+    cdef const size* a = &s.operands[0].strides[axis]
+    return (
+        ADD <= s.operation <= MIN and not s.typed and n <= SHORT_ROW and n % LANES and a[0] == n and a[1] == 1
+        and s.operands[1].strides[axis] == 0 and s.operands[3].strides[axis] == n
+    )
+
+
+cdef void walk_tiled(const Strided* s, size rows, Places places) noexcept nogil:
+    """So many copies of the one row fill whole vectors."""
+    cdef real tiled[SHORT_ROW * 16]
+    cdef size i, j, n = s.sizes[s.rank - 1], stride = s.operands[1].strides[s.rank - 1]
+    for i in range(LANES):
+        for j in range(n):
+            tiled[i * n + j] = (<real*>places.of[1])[j * stride]
+    for i in range(v_count(rows)):
+        j = i * LANES * n
+        map_row(
+            s.operation, <real*>places.of[0] + j, 1, tiled, 1, <real*>places.of[3] + j,
+            min(<size>LANES, rows - i * LANES) * n,
+        )
 
 
 cdef void walk(const Strided* s, const Context* now, int axis, size n, Places places) noexcept nogil:
@@ -132,6 +161,8 @@ cdef void walk(const Strided* s, const Context* now, int axis, size n, Places pl
         transpose(
             <real*>places.of[0], a[1], <real*>places.of[3], s.operands[3].strides[axis], s.sizes[axis + 1], n, False
         )
+    elif n >= 2 * LANES and repeats_short_row(s):
+        walk_tiled(s, n, places)
     else:
         for i in range(n):
             walk_row(s, now, s.sizes[axis + 1], stepped(s, places, axis, i))
@@ -199,10 +230,28 @@ cdef vec reduce_line(const Reduction* r, const real* x, size n) noexcept nogil:
     v_store(lanes + LANES, v_splat(r.start))
     v_put(lanes + LANES, 0, n - whole * LANES, v_get(x, whole, n))
     v_store(lanes, combine(r.operation, v_load(lanes), v_load(lanes + LANES)))
-    if r.operation == ADD:
-        return v_splat(v_sum(v_load(lanes)))
     reduce_rows(r, lanes, LANES, 1, 1, &result)
     return result
+
+
+cdef void sum_lines(const Reduction* r, const real* x, real* y, size count, size n) noexcept nogil:
+    """The sums of the first n elements in each of `count` runs of `r.middle` contiguous ones."""
+    cdef size line, i, whole = n // LANES
+    cdef real total, gain = r.gain
+    cdef vec totals
+    for line in range(count):
+        if n <= 4:
+            total = 0
+            for i in range(n):
+                total += x[i]
+        else:
+            totals = v_zero()
+            if whole > SUM_BLOCK:
+                reduce_rows(r, x, whole, LANES, LANES, &totals)
+            else:
+                fold_rows(ADD, 1, x, whole, LANES, LANES, &totals)
+            total = v_sum(totals + v_get(x, whole, n))
+        y[line], x = total * gain, x + r.middle
 
 
 cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
@@ -215,6 +264,9 @@ cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
     cdef const real* x
     cdef real* y = at(now, r.y) + r.by_rows * now.thread * r.inner + columns.first
     cdef vec results[4]
+    if r.inner == 1 and r.operation == ADD and columns.count:
+        sum_lines(r, at(now, r.x) + rows.first * r.middle + middle.first, y + rows.first, rows.count, middle.count)
+        return
     for outer in range(rows.first, rows.first + rows.count):
         x, j = at(now, r.x) + (outer * r.middle + middle.first) * r.inner + columns.first, 0
         while j < columns.count:

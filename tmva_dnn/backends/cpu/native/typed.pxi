@@ -7,6 +7,18 @@ cdef enum:  # in the order of Walking.dtypes
 
 cdef enum:
     PIECE = 128
+    MOST_RANKS = 64
+
+MOST_TOP = MOST_RANKS
+
+# y[row] = the indices of the `count` largest, or smallest, of the `length` elements of x[row], best first.
+cdef struct Top:
+    Extent rows
+    size length
+    size count
+    bint largest
+    Ref x
+    Ref y
 
 ctypedef fused wide:
     int64_t
@@ -94,10 +106,40 @@ cdef void typed_piece(const Strided* s, size n, Places places, wide* a, wide* b)
     narrow(o[3].type, a, n, places.of[3])
 
 
+cdef void pick_reals(const Strided* s, size n, Places places) noexcept nogil:
+    """WHERE and GATHER only move elements, so the usual type need not be widened."""
+    cdef int last = s.rank - 1
+    cdef const real* a = <real*>places.of[0]
+    cdef const real* b = <real*>places.of[1]
+    cdef const int64_t* indices = <int64_t*>places.of[1]
+    cdef real* y = <real*>places.of[3]
+    cdef size i, index, a_stride = s.operands[0].strides[last], b_stride = s.operands[1].strides[last]
+    cdef size c_stride = s.operands[2].strides[last]
+    if s.operation == GATHER:
+        for i in range(n if b_stride else min(n, <size>1)):
+            index = indices[i * b_stride]
+            index = (index + s.extra[0] if index < 0 else index) * s.extra[1]
+            if b_stride:
+                y[i] = a[index + i * a_stride]
+            else:
+                map_row(COPY, a + index, a_stride, a, 0, y, n)
+    elif c_stride:
+        for i in range(n):
+            y[i] = (a + i * a_stride if places.of[2][i * c_stride] else b + i * b_stride)[0]
+    elif n and places.of[2][0]:
+        map_row(COPY, a, a_stride, a, 0, y, n)
+    else:
+        map_row(COPY, b, b_stride, b, 0, y, n)
+
+
 cdef void typed_row(const Strided* s, size n, Places places) noexcept nogil:
     cdef int64_t integers[2 * PIECE]
     cdef double numbers[2 * PIECE]
     cdef size count
+    cdef bint reals = s.operands[0].type >= FLOAT32 and s.operands[0].itemsize == sizeof(real)
+    if reals and (s.operation == WHERE or s.operation == GATHER):
+        pick_reals(s, n, places)
+        return
     while n > 0:
         count = min(n, <size>PIECE)
         if s.operands[0].type < FLOAT32:
@@ -105,3 +147,38 @@ cdef void typed_row(const Strided* s, size n, Places places) noexcept nogil:
         else:
             typed_piece(s, count, places, &numbers[0], &numbers[PIECE])
         n, places = n - count, stepped(s, places, s.rank - 1, count)
+
+
+cdef inline bint larger(real a, real b) noexcept nogil:
+    """NaN is larger than every number."""
+    return not a <= b and b == b
+
+
+cdef inline void rank_row(bint largest, const real* x, size length, size count, int64_t* y) noexcept nogil:
+    """Each element is inserted among the best so far, behind its equals."""
+    cdef real best[MOST_RANKS + 1]
+    cdef int64_t places[MOST_RANKS + 1]
+    cdef size i, j
+    for i in range(length):
+        j = min(i, count)
+        while j and (larger(x[i], best[j - 1]) if largest else larger(best[j - 1], x[i])):
+            best[j], places[j] = best[j - 1], places[j - 1]
+            j -= 1
+        best[j], places[j] = x[i], i
+    memcpy(y, places, count * sizeof(int64_t))
+
+
+cdef void run_top(const void* arguments, Context* now) noexcept nogil:
+    cdef const Top* t = <const Top*>arguments
+    cdef Span mine = my_rows(now, t.rows)
+    cdef int64_t* y = <int64_t*>resolve(now, t.y)
+    cdef size row
+    for row in range(mine.first, mine.first + mine.count):
+        if t.largest:
+            rank_row(True, at(now, t.x) + row * t.length, t.length, t.count, y + row * t.count)
+        else:
+            rank_row(False, at(now, t.x) + row * t.length, t.length, t.count, y + row * t.count)
+
+
+def top(Top arguments):
+    return command(run_top, &arguments, sizeof(arguments))
