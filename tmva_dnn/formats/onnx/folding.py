@@ -92,6 +92,15 @@ class Folder:
                 self.zeros.update(self._made[key])
         return self._made[key]
 
+    def reordered(self, name: str, places: tuple[int, ...]) -> str:
+        """A constant with the equal blocks of its axis 1 in another order. Slices would take an op for each block."""
+        if (name, places) not in self._made:
+            values = self.graph.arrays[name]
+            self.spend(values.nbytes)
+            blocks = values.reshape(len(values), len(places), values.shape[1] // len(places), *values.shape[2:])
+            self._made[name, places] = (self._array(self.label, blocks.take(places, 1).reshape(values.shape)),)
+        return self._made[name, places][0]
+
     def origin(self, name: str | None) -> Node | None:
         """The node that computes a value's elements, behind a few reshapes and other copies."""
         for _ in range(_MOST_COPIES):

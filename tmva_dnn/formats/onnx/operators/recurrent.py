@@ -106,6 +106,8 @@ def _lengths(b: Builder, lengths: View, x: View) -> View | None:
 def _gates(b: Builder, array: View, places: Sequence[int]) -> View:
     """Reorder the equal blocks of axis 1."""
     size = b.divided(array.shape[1], len(places))
+    if array.name in b.graph.arrays and b.plain(array) in b.graph.arrays:
+        return b.view(b.reordered(b.plain(array), tuple(places)))
     return b.concat([b.slice(array, 1, place * size, size) for place in places], 1)
 
 
