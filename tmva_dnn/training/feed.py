@@ -13,6 +13,9 @@ from ..labels import Labels
 from ..records import Array
 from .sample import Sample
 
+FORESEEN_PASSES = 2
+"""With large batches a GPU gets through an epoch faster than one thread shuffles it."""
+
 
 class Part(NamedTuple):
     """Some rows of a sample, in the order in which to use them. The sample does not change while it exists."""
@@ -51,15 +54,18 @@ class InMemory:
         self.weight = float(np.abs(part.sample.weights[part.rows]).sum())
         self._foreseen: dict[tuple[int, ...], Callable[[], Array]] = {}
 
-    def foresee(self, seed: Sequence[int]) -> None:
-        """Shuffle for a later pass on another thread, which pays while the host only waits for a GPU."""
-        self._foreseen = {tuple(seed): self._helper.submit(self._shuffled, seed).result}
+    def foresee(self, seeds: Sequence[Sequence[int]]) -> None:
+        """Shuffle for later passes on other threads, which pays while the host only waits for a GPU."""
+        self._foreseen = {
+            seed: self._foreseen.get(seed) or self._helper.submit(self._shuffled, seed).result
+            for seed in map(tuple, seeds)
+        }
 
     @functools.cached_property
     def _helper(self) -> Any:
         from concurrent.futures import ThreadPoolExecutor
 
-        return ThreadPoolExecutor(1)
+        return ThreadPoolExecutor(FORESEEN_PASSES)
 
     def parts(self, seed: Sequence[int] | None) -> Generator[Part, None, None]:
         foreseen = self._foreseen.pop(tuple(seed or ()), None)

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import DivergenceError, FormatError, OptionError
 from ..records import Array, check_fields
 from .checkpoint import Checkpoint, Position
-from .feed import Cursor, Feed, InMemory
+from .feed import FORESEEN_PASSES, Cursor, Feed, InMemory
 from .history import Epoch, History
 from .stepping import Stepper
 from .strategy import Phase, Strategy
@@ -138,15 +138,15 @@ class Fit:
     def _steps(self, rates: Array) -> None:
         """Take the remaining steps of the epoch."""
         at, stepper, stream, shuffle = self.at, self.stepper, self.feed.training, self.settings.shuffle
-        seed, next_seed = (
+        seed, *later_seeds = (
             [self.feed.blueprint.seed, 1, at.first_step + epoch * stepper.steps, self.team.rank]
-            for epoch in (at.epoch, at.epoch + 1)
+            for epoch in range(at.epoch, min(at.epoch + 1 + FORESEEN_PASSES, self.phase.epochs))
         )
         cursor = Cursor(stream, seed if shuffle else None, int(stepper.edges[at.step]))
         with contextlib.closing(cursor):
-            ahead = shuffle and stepper.trainer.leaves_host_idle and at.epoch + 1 < self.phase.epochs
+            ahead = shuffle and stepper.trainer.leaves_host_idle and later_seeds
             if ahead and isinstance(stream, InMemory) and at.step < stepper.steps and cursor.at_hand() > _MANY_EVENTS:
-                stream.foresee(next_seed)
+                stream.foresee(later_seeds)
             while at.step < stepper.steps:
                 start = time.perf_counter()
                 count, loss = stepper.train(cursor, at.step, rates[at.step : at.step + self._run_steps])
