@@ -17,7 +17,7 @@ from .kernels.fallback import Fallback
 from .program import Compiled
 
 _CHUNK_BYTES = 1 << 19  # of activations, to stay in the second-level cache
-_FEWEST, _MOST = 8, 96  # events in a chunk
+_FEWEST, _MOST = 8, 128  # events in a chunk
 _RUN_WORK = 1 << 32  # multiply-adds for each thread between two chances for Ctrl-C
 _SHORTCUT_WORK = 1 << 28
 _TEAM_WEIGHT_BYTES = 1 << 21
