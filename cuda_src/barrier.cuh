@@ -22,9 +22,3 @@ struct Barrier {
         __syncthreads();
     }
 };
-
-// The same in hardware, for a launch that is one cluster.
-struct ClusterBarrier {
-    INLINE void arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
-    INLINE void wait() const { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-};

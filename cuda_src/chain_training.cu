@@ -1,245 +1,176 @@
-// Many training steps of a small dense network in one launch of BLOCKS blocks.
+// Many training steps of a small dense network in one cooperative launch. A step has two halves, between barriers.
 //
-// A block fetches all the weights and takes one tile of the batch forward and backward, if there is one for it. Each
-// quad of weights has one owner, a thread that keeps it and its optimiser's state in registers. The blocks send it
-// their gradients; behind a barrier it adds them up, updates and publishes; and behind another the next step starts.
-//
-// With CLUSTERED the launch is one cluster, which has a barrier in hardware. Otherwise it is cooperative.
-#define TRAINING 1
+// In the first, a block fetches all the weights, takes a few events forward and backward (see chain_passes.cuh), and
+// writes their records. In the second it owns tiles of 16 x 16 weights: it multiplies their columns of all records,
+// which gives the whole gradient, and each thread updates and publishes one weight.
 #include "barrier.cuh"
-#include "chain.cuh"
-#include "loss.cuh"
+#include "chain_passes.cuh"
+#include "copies.cuh"
 #include "update.cuh"
 
-using Targets = Sheet<Last::END, EVENTS, Last::OUTPUTS, 4>;
-using EventWeights = Sheet<Targets::END, EVENTS, 1, 4>;
-using Quad = Run<real, 4>;
+constexpr int TILE = 16, SLICES = THREADS / 16, PATCHES = SLOTS * THREADS;
+static_assert(THREADS == TILE * TILE);
 
-constexpr unsigned QUADS = Last::END_QUAD, OWNED = (QUADS + BLOCKS * THREADS - 1) / (BLOCKS * THREADS);
-
-// `first` and `second` are the optimiser's state, laid out like `flat`. `exchange` [1 + tiles, QUADS] starts as zeros,
-// and holds the published weights and then each tile's gradients.
+// `first` and `second` are the optimiser's state, laid out like `flat`. `published` starts as zeros, and holds the rows
+// of the patches [4, PATCHES] and then the biases. `records` is [batch, RECORD].
 struct Store {
     real* flat;
     real* first;
     real* second;
-    real* exchange;
+    real* published;
+    real* records;
 };
 
-INLINE Quad& published(const Store& store, unsigned quad) { return reinterpret_cast<Quad*>(store.exchange)[quad]; }
-INLINE Quad& sent(const Store& store, unsigned quad, unsigned tile) {
-    return published(store, (1 + tile) * QUADS + quad);
+template <int L = 0> INLINE bool is_patch(int number) {
+    if constexpr (L == DEPTH) return false;
+    else return number < Level<L>::END_PATCH ? number >= Level<L>::FIRST_PATCH : is_patch<L + 1>(number);
 }
 
-template <int L> constexpr int QUAD_PERIOD = Level<L>::END_QUAD - Level<L>::FIRST_QUAD;
-
-template <int L = 0> INLINE void fetch_weights(const Store& store) {
-    using This = Level<L>;
-    constexpr unsigned LAST = end_of_run<L, 1>(), WIDTH = 16 / sizeof(real), LINE = 4 * This::ACROSS;
-#pragma unroll 1
-    for (unsigned i = threadIdx.x * WIDTH; i < (This::INPUTS + 1) * LINE; i += THREADS * WIDTH) {
-        real* const place = &This::Weights::at(i / LINE < This::INPUTS ? i / LINE : This::DEEP, i % LINE);
-        const real* const from = published(store, This::FIRST_QUAD).values + i;
+INLINE void fetch_weights(const Store& store, Patches& held) {
+    constexpr int WIDTH = 16 / sizeof(real);
+    for (int i = threadIdx.x * WIDTH; i < BIASES; i += THREADS * WIDTH)
+        start_copy<WIDTH, false>(biases() + i, {store.published + 16 * PATCHES + i});
 #pragma unroll
-        for (int n = 0; n <= LAST - L; n++)
-            start_copy<WIDTH, false>(place + n * PERIOD<L>, {from + 4 * n * QUAD_PERIOD<L>});
-    }
-    if constexpr (LAST + 1 < DEPTH) fetch_weights<LAST + 1>(store);
-}
-
-// Turns the slopes of the layer below into the gradient of its z.
-template <int L> INLINE void pass_on(int shift) {
-    using This = Level<L>;
-    constexpr int COUNT = fragments_at_once(This::DEEP);
-#pragma unroll 1
-    for (int first = threadIdx.x / WARP * COUNT * 8; first < This::DEEP; first += WARPS * COUNT * 8) {
-        real dx[COUNT][4] = {};
-        multiply_strip<This::USED, false>(
-            dx, [&](int row, int k) { return This::Slopes::at(row, k, shift); },
-            [&](int column, int k) { return This::Weights::at(first + column, k, shift); });
-#pragma unroll
-        for (int n = 0; n < COUNT * 4; n++)
-            Level<L - 1>::Slopes::at(fragment_row(n % 4), first + strip_column(n), shift) *= dx[n / 4][n % 4];
+    for (int n = 0; n < 4 * SLOTS; n++) {
+        const int patch = n / 4 * THREADS + threadIdx.x;
+        held[n / 4][n % 4] = Source{store.published + 4 * (n % 4 * PATCHES + patch), is_patch(patch)}.read<4>();
     }
 }
 
-// This goes to the warps that `pass_on` leaves idle, if they are many. A job is PAIRS of fragments, with their columns
-// dealt out such that a thread gets whole quads, and the events in an order that spreads them over the banks.
-template <int L> INLINE void send_gradients(int shift, Quad* quads) {
-    using This = Level<L>;
-    using Dz = typename This::Slopes;
-    constexpr int PAIRS = This::WIDE % 32 || This::INPUTS <= 16 ? 1 : 2, STRIPS = This::WIDE / 16 / PAIRS;
-    constexpr int JOBS = padded(This::INPUTS) / 16 * STRIPS, PASSING = This::DEEP / 8 / fragments_at_once(This::DEEP);
-    constexpr int BUSY = L && PASSING <= WARPS / 2 ? PASSING : 0;
-    const auto event = [](int k) { return k / 8 * 8 + k % 4 * 2 + k / 4 % 2; };
+struct Sample {
+    const real *x, *targets, *weights;
+
+    INLINE void fetch(const long long* rows, int events) const {
+        constexpr int INPUTS = First::INPUTS, OUTPUTS = Last::OUTPUTS, ALL = INPUTS + OUTPUTS + 1;
 #pragma unroll 1
-    for (unsigned job = threadIdx.x / WARP - BUSY; job < JOBS; job += WARPS - BUSY) {
-        const unsigned first_row = job / STRIPS * 16, first = job % STRIPS * 16 * PAIRS;
-        const auto dealt = [&](unsigned n) { return first + n / 16 * 16 + n % 8 / 2 * 4 + n / 8 % 2 * 2 + n % 2; };
-        real dw[2 * PAIRS][4] = {};
-        multiply_strip<EVENTS, false>(
-            dw, [&](int row, int k) { return This::X::at(event(k), first_row + row, shift); },
-            [&](int column, int k) { return Dz::at(event(k), dealt(column), shift); });
-#pragma unroll
-        for (int n = 0; n < 4 * PAIRS; n += 2) {
-            const unsigned row = first_row + fragment_row(n % 4), across = first / 4 + n / 4 * 4 + threadIdx.x % 4;
-            const real *left = dw[n / 4 * 2] + n % 4, *right = dw[n / 4 * 2 + 1] + n % 4;
-            if (row < This::INPUTS && across < This::ACROSS)
-                quads[row * This::ACROSS + across] = {left[0], left[1], right[0], right[1]};
+        for (int i = threadIdx.x; i < min(events, EVENTS) * ALL; i += THREADS) {
+            const long long row = rows[i / ALL];
+            const int k = i % ALL, j = k - INPUTS;
+            const real* const from = j < 0         ? x + row * INPUTS + k
+                                     : j < OUTPUTS ? targets + row * OUTPUTS + j
+                                                   : weights + row;
+            start_copy<1>(record(i / ALL) + (j < 0 ? k : TARGETS + j), {from});
         }
     }
-#pragma unroll 1
-    for (int column = (threadIdx.x + THREADS / 4) % THREADS; column < 4 * This::ACROSS; column += THREADS) {
-        real total = 0;
-#pragma unroll
-        for (int row = 0; row < EVENTS; row++) total += Dz::at(row, column, shift);
-        quads[This::INPUTS * This::ACROSS + column / 4].values[column % 4] = total;
-    }
-}
+};
 
-template <int L> INLINE void backward(Quad* quads) {
-    constexpr int FIRST = end_of_run<L, -1>();
-#pragma unroll 1
-    for (int n = L - FIRST; n >= 0; n--) {
-        if constexpr (FIRST > 0) pass_on<FIRST>(n * PERIOD<L>);
-        send_gradients<FIRST>(n * PERIOD<L>, quads + Level<FIRST>::FIRST_QUAD + n * QUAD_PERIOD<L>);
-        __syncthreads();
-    }
-    if constexpr (FIRST > 0) backward<FIRST - 1>(quads);
-}
-
-// Leaves the gradient of the last layer's z, and returns a thread's share of the loss. An event has a thread if it has
-// few outputs, and else a warp.
-INLINE real judge(int events) {
-    constexpr int LANES = Last::OUTPUTS > 2 ? WARP : 1;
-    const int row = threadIdx.x / LANES;
-    real value = 0;
-    if (row < EVENTS) {
-        real* const y = &Last::Y::at(row, 0);
-        value = event_loss<LANES>(LOSS, y, &Targets::at(row, 0), EventWeights::at(row, 0), y, Last::OUTPUTS);
-        for (int j = threadIdx.x % LANES; j < Last::OUTPUTS; j += LANES)
-            Last::Slopes::at(row, j) = row < events ? Last::Slopes::at(row, j) * y[j] : 0;
-    }
+INLINE void write_records(real* records, int events) {
+    for (int i = threadIdx.x; i < events * RECORD / 4; i += THREADS)
+        reinterpret_cast<Quad*>(records)[i] = reinterpret_cast<const Quad*>(record(0))[i];
     __syncthreads();
-    return row < events && threadIdx.x % LANES == 0 ? value : 0;
 }
 
-// `count` of its elements are parameters, from `in_flat` on.
-struct Owned {
-    Quad w = {}, m = {}, v = {};
-    int quad, in_flat, count = 0;
+// A thread's part in a tile. It multiplies the quads at `x` and `dz` of every SLICES-th record. Then it owns the weight
+// at `in_flat`, unless that is negative. Tiles are numbered layer by layer.
+struct Part {
+    int x, dz, in_flat = -1, in_published;
     bool regularised;
 
-    template <int L = 0> INLINE void find(const Store& store, const Chain& chain) {
+    INLINE Part(const Store& store, const Chain& chain, int tile) { find<0>(store, chain, tile); }
+
+    template <int L> INLINE void find(const Store& store, const Chain& chain, unsigned tile) {
         using This = Level<L>;
-        if (quad < This::END_QUAD) {
-            const int row = (quad - This::FIRST_QUAD) / This::ACROSS,
-                      column = (quad - This::FIRST_QUAD) % This::ACROSS * 4;
+        constexpr int ACROSS = padded(This::OUTPUTS, TILE) / TILE, TILES = (This::INPUTS / TILE + 1) * ACROSS;
+        if (tile < TILES) {
+            const int top = tile / ACROSS * TILE, left = tile % ACROSS * TILE;
+            x = This::X + top + threadIdx.x / 4 % 4 * 4, dz = This::DZ + left + threadIdx.x % 4 * 4;
+            const int row = top + threadIdx.x / 16 % 4 * 4 + threadIdx.x / 64, column = left + threadIdx.x % 16;
             regularised = row < This::INPUTS;
-            if (!regularised && !chain.biases[L]) return;
+            if (column >= This::OUTPUTS || row > This::INPUTS || !(regularised || chain.biases[L])) return;
             in_flat = (regularised ? chain.weights[L] + row * This::OUTPUTS : chain.biases[L]) + column - store.flat;
-            count = min(This::OUTPUTS - column, 4);
+            in_published = column + (regularised ? 4 * (row % 4 * PATCHES + This::FIRST_PATCH + row / 4 * This::ACROSS)
+                                                 : 16 * PATCHES + This::FIRST_BIAS);
         } else if constexpr (L + 1 < DEPTH) {
-            find<L + 1>(store, chain);
+            find<L + 1>(store, chain, tile - TILES);
         }
     }
 
-    template <class Visit> INLINE void each(Visit visit) {
-#pragma unroll
-        for (int n = 0; n < 4; n++)
-            if (n < count) visit(in_flat + n, n);
-    }
-
-    INLINE void update(const Store& store, const Stride& stride, int senders) {
-        if (!count) return;
-        Quad g = {};
+    INLINE real gradient(const real* records, int events) const {
+        constexpr int AT_ONCE = 32 / sizeof(real);
+        Quad sums[4] = {};
 #pragma unroll 1
-        for (int first = 0; first < senders; first += 8) {
-            Quad shares[8];
+        for (int first = threadIdx.x / 16; first < events; first += AT_ONCE * SLICES) {
+            Quad left[AT_ONCE], right[AT_ONCE];
 #pragma unroll
-            for (int n = 0; n < 8; n++) shares[n] = first + n < senders ? sent(store, quad, first + n) : Quad{};
+            for (int n = 0; n < AT_ONCE; n++) {
+                const int event = first + n * SLICES;
+                left[n] = Source{records + event * RECORD + x, event < events}.read<4>();
+                right[n] = Source{records + event * RECORD + dz, event < events}.read<4>();
+            }
 #pragma unroll
-            for (int n = 0; n < 32; n++) g.values[n % 4] += shares[n / 4].values[n % 4];
+            for (int n = 0; n < 16 * AT_ONCE; n++)
+                sums[n / 4 % 4].values[n % 4] += left[n / 16].values[n / 4 % 4] * right[n / 16].values[n % 4];
         }
+        __syncthreads();
 #pragma unroll
-        for (int n = 0; n < 4; n++) stride.take(regularised, g.values[n], w.values[n], m.values[n], v.values[n]);
-        publish(store);
+        for (int row = 0; row < 4; row++) products()[(threadIdx.x / 16 * 4 + row) * 16 + threadIdx.x % 16] = sums[row];
+        __syncthreads();
+        return sum_of_products<SLICES, THREADS / 4>(threadIdx.x);
     }
 
-    INLINE void publish(const Store& store) {
-#pragma unroll
-        for (int n = 0; n < 4; n++) w.values[n] = n < count ? w.values[n] : 0;
-        if (count) published(store, quad) = w;
+    INLINE void update(const Store& store, const Stride& stride, int events) const {
+        const int i = max(in_flat, 0);
+        real w = 0, m = 0, v = 0;
+        if (in_flat >= 0) w = store.flat[i], m = store.first[i], v = store.second[i];
+        const real g = gradient(store.records, events);
+        if (in_flat < 0) return;
+        stride.take(regularised, g, w, m, v);
+        store.published[in_published] = store.flat[i] = w, store.first[i] = m, store.second[i] = v;
     }
 };
 
 // Takes batches from the first `rows` entries of `order`. `samples` holds the addresses of x, the targets and the event
 // weights, and `totals` has a sum of losses for each block.
 KERNEL train_chain(const size_t* samples, const long long* order, const Pace* paces, const StepState* state,
-                   double* totals, unsigned* arrivals, int rows, int batch, Store store, Chain chain, Update u) {
+                   double* totals, unsigned* arrivals, int rows, int batch, int tiles, Store store, Chain chain,
+                   Update u) {
     await_inputs();
-    static_assert(WARPS == EVENTS);
-    __shared__ long long coming[EVENTS];
-#if CLUSTERED
-    ClusterBarrier barrier;
-#else
-    Barrier barrier{arrivals, BLOCKS};
-#endif
-    Owned owned[OWNED];
-#pragma unroll
-    for (int k = 0; k < OWNED; k++) {
-        Owned& o = owned[k];
-        o.quad = ((k * WARPS + threadIdx.x / WARP) * BLOCKS + blockIdx.x) * WARP + threadIdx.x % WARP;
-        o.find(store, chain);
-        o.each([&](int i, int n) {
-            o.w.values[n] = store.flat[i], o.m.values[n] = store.first[i], o.v.values[n] = store.second[i];
-        });
-        o.publish(store);
-    }
+    Barrier barrier{arrivals, gridDim.x};
     const StepState start = *state;
-    const real* const columns[3] = {(const real*)samples[0], (const real*)samples[1], (const real*)samples[2]};
-    const int own = blockIdx.x * EVENTS, looker = THREADS - 1 - threadIdx.x;
-    const auto events_of = [&](int step) { return min(batch, rows - step * batch); };
-    const auto row_at = [&](int step) {
-        return looker < EVENTS && own + looker < events_of(step) ? order[step * batch + own + looker] : -1;
-    };
+    const Sample sample{(const real*)samples[0], (const real*)samples[1], (const real*)samples[2]};
+    const int own = blockIdx.x * EVENTS;
     u.rule = RULE;
-    if (looker < EVENTS) coming[looker] = row_at(0);
-    clear_shared(EventWeights::END);
+    for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+        const Part part(store, chain, tile);
+        if (part.in_flat >= 0) store.published[part.in_published] = store.flat[part.in_flat];
+    }
+    clear_shared(EVENTS * RECORD);
+    set_ones();
+    sample.fetch(order + own, min(batch, rows) - own);
 
     double total = 0;
-    for (int step = 0; step * batch < rows; step++) {
-        const int events = events_of(step);
+#pragma unroll 1
+    for (int step = 0; rows > 0; step++) {
+        const int events = min(batch, rows);
         barrier.arrive();
+        barrier.wait();
         if (own < events) {
-            const auto row_of = [&](int event) { return coming[event]; };
-            fetch_rows<First::X, First::INPUTS>(columns[0], row_of);
-            fetch_rows<Targets, Last::OUTPUTS>(columns[1], row_of);
-            fetch_rows<EventWeights, 1>(columns[2], row_of);
+            Patches held;
+            fetch_weights(store, held);
+#pragma unroll 1
+            for (int first = own; first < events; first += gridDim.x * EVENTS) {
+                const int count = min(events - first, EVENTS);
+                if (first != own) sample.fetch(order + first, count);
+                close_copies();
+                await_copies<0>();
+                forward(held, first, start, step);
+                total += judge(count);
+                backward(held);
+                write_records(store.records + first * RECORD, count);
+            }
         }
-        const long long next = row_at(step + 1);
+        barrier.arrive();
+        order += batch, rows -= batch;
         const Pace pace = paces[step];
-        barrier.wait();
-        if (own < events) {
-            fetch_weights(store);
-            close_copies();
-            await_copies<0>();
-            forward(own, start, step);
-            if (looker < EVENTS) coming[looker] = next;
-            total += judge(events - own);
-            backward<DEPTH - 1>(&sent(store, 0, blockIdx.x));
-        }
-        barrier.arrive();
+        sample.fetch(order + own, min(batch, rows) - own);
         const Stride stride(u, pace);
+        Part part(store, chain, blockIdx.x);
         barrier.wait();
-#pragma unroll
-        for (Owned& o : owned) o.update(store, stride, (events + EVENTS - 1) / EVENTS);
-    }
-#pragma unroll
-    for (Owned& o : owned) {
-        o.each([&](int i, int n) {
-            store.flat[i] = o.w.values[n], store.first[i] = o.m.values[n], store.second[i] = o.v.values[n];
-        });
+#pragma unroll 1
+        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+            if (tile != blockIdx.x) part = Part(store, chain, tile);
+            part.update(store, stride, events);
+        }
     }
     total = block_sum(total);
     if (threadIdx.x == 0) totals[blockIdx.x] += total;

@@ -42,10 +42,8 @@ INLINE void tensor_product(float (&sums)[4], const unsigned (&a)[4], const unsig
 
 #endif
 
-// Adds a(row, k) b(column, k) over DEPTH, a multiple of 8, to a strip of COUNT fragments side by side. Unless it
-// KEEPS_INFINITY, an infinite sum may come out as NaN.
-template <int DEPTH, bool KEEPS_INFINITY = true, int COUNT, class A, class B>
-INLINE void multiply_strip(real (&sums)[COUNT][4], A a, B b) {
+// Adds a(row, k) b(column, k) over DEPTH, a multiple of 8, to a strip of COUNT fragments side by side.
+template <int DEPTH, int COUNT, class A, class B> INLINE void multiply_strip(real (&sums)[COUNT][4], A a, B b) {
 #if TENSOR_PRODUCTS
     const int group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
 #pragma unroll
@@ -73,8 +71,7 @@ INLINE void multiply_strip(real (&sums)[COUNT][4], A a, B b) {
 #pragma unroll
         for (int n = 0; n < COUNT * 4; n++) {
             const float most = large[n / 4][n % 4];
-            sums[n / 4][n % 4] +=
-                KEEPS_INFINITY && isinf(most) ? most : most + (small[0][n / 4][n % 4] + small[1][n / 4][n % 4]);
+            sums[n / 4][n % 4] += isinf(most) ? most : most + (small[0][n / 4][n % 4] + small[1][n / 4][n % 4]);
         }
     }
 #else

@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING
 
 from ...graph import ops
 from ...schedule import Schedule
+from ...schedule.memory import round_up
 from ..base import Objective
 from . import commands
 from .arrays import DeviceArray
-from .commands import Bases, Launch, Ref, Shape, absolute
+from .commands import THREADS, Bases, Launch, Ref, Shape, absolute
 from .kernels import chain
 from .kernels.base import Family
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
-_THREADS = 32 * chain.EVENTS
-_CLUSTER = 8
+_MOST_EVENTS, _MOST_ROUNDS = 4, 8
+"""What a block takes at once, and how often in a step. Beyond that a replayed graph is faster."""
+_HELD_BYTES = 768
+"""The weights that a thread keeps in its registers."""
+_TILE = 16
 _SINGULAR = ("reciprocal", "sqrt", "log")
 
 
@@ -48,6 +52,37 @@ def _layers(schedule: Schedule) -> tuple[list[chain.Layer], list[tuple[str | Non
     return (layers, arrays) if layers and whole else None
 
 
+class _Layout:
+    """The patches, records and tiles of chain_passes.cuh and chain_training.cu.
+
+    A layer's patches start with the first thread if they would otherwise take one more turn.
+    """
+
+    def __init__(self, layers: list[chain.Layer], batch: int, family: Family) -> None:
+        self.quads = [(-(-layer.inputs // 4), -(-layer.outputs // 4)) for layer in layers]
+        self.first_patches, end = [], 0
+        for down, across in self.quads:
+            straddles = end % THREADS + down * across > round_up(down * across, THREADS)
+            self.first_patches.append(round_up(end, THREADS) if straddles else end)
+            end = self.first_patches[-1] + down * across
+        self.held, self.biases = 16 * -(-end // THREADS), 4 * sum(across for _, across in self.quads)
+        self.record = round_up(layers[0].inputs + 1, 8) + round_up(layers[-1].outputs + 1, 8)
+        self.record += sum(round_up(layer.outputs, 8) + round_up(layer.outputs + 1, 8) for layer in layers)
+        self.tiles = sum((layer.inputs // _TILE + 1) * -(-layer.outputs // _TILE) for layer in layers)
+        processors = family.backend.device.processors
+        for self.events in range(min(-(-batch // processors), _MOST_EVENTS), 0, -1):
+            self.shared_bytes = self._shared_elements() * family.item
+            if fits := chain.fits(layers, self.shared_bytes, family):
+                break
+        self.fits = fits and self.held * family.item <= _HELD_BYTES
+        self.blocks = min(max(-(-batch // self.events), self.tiles), processors)
+
+    def _shared_elements(self) -> int:
+        passes = self.quads + [quads[::-1] for quads in self.quads[1:]]
+        products = max(4 * terms * (self.events * results | 1) for terms, results in passes)
+        return self.events * self.record + self.biases + max(products, THREADS * _TILE)
+
+
 class ResidentTraining:
     name = "resident network"
 
@@ -60,12 +95,13 @@ class ResidentTraining:
             return "the network is not one chain of Dense layers with their activations and dropout"
         if objective.update.clip_norm:
             return "clip_norm needs the whole gradient before the update"
-        if objective.batch > chain.EVENTS * backend.device.processors:
-            return f"a batch has more than {chain.EVENTS} events for each processor"
         if not backend.device.cooperative:
             return "the device has no cooperative launches"
-        if not chain.fits(found[0], Family(backend, schedule.types[schedule.graph.outputs[0]].dtype), training=True):
-            return "the weights do not fit in one processor's shared memory"
+        layout = _Layout(found[0], objective.batch, Family(backend, schedule.types[schedule.graph.outputs[0]].dtype))
+        if not layout.fits:
+            return "the weights do not fit on one processor"
+        if objective.batch > (most := _MOST_ROUNDS * layout.events * layout.blocks):
+            return f"a batch has more than {most} events"
         return None
 
     def __init__(
@@ -78,26 +114,23 @@ class ResidentTraining:
         found, self.family, self.device = _layers(schedule), family, family.backend.device
         assert found
         layers, arrays = found
-        tiles, quads = (
-            -(-objective.batch // chain.EVENTS),
-            sum((layer.inputs + 1) * -(-layer.outputs // 4) for layer in layers),
-        )
-        blocks = max(tiles, min(_CLUSTER, self.device.processors))
-        clustered = blocks <= _CLUSTER and self.device.capability >= (9, 0)
-        shared_bytes = chain.shared_bytes(layers, family, training=True)
-        self.shape = Shape((blocks,), _THREADS, shared_bytes, "cluster" if clustered else "grid")
-        self.exchange = DeviceArray(self.device, (1 + tiles, quads, 4), family.dtype).fill()
+        layout = _Layout(layers, objective.batch, family)
+        self.shape = Shape((layout.blocks,), THREADS, layout.shared_bytes, "grid")
+        published = round_up(layout.held * THREADS + layout.biases, 64)
+        self.exchange = DeviceArray(self.device, (published + objective.batch * layout.record,), family.dtype).fill()
         self._latest: tuple[int, Launch] | None = None
         self.settings = chain.settings(layers, family) | {
-            "BLOCKS": blocks,
-            "CLUSTERED": clustered,
+            "EVENTS": layout.events,
+            "PATCH_LIST": ", ".join(map(str, layout.first_patches)),
             "LOSS": objective.graph.nodes[-1].op.kind.upper(),  # type: ignore[attr-defined]
             "RULE": objective.update.rule.upper(),
         }
         self.arguments = dataclasses.asdict(objective.update) | {
             "rule": 0,
             "batch": objective.batch,
-            "exchange": absolute(self.exchange),
+            "tiles": layout.tiles,
+            "published": absolute(self.exchange),
+            "records": absolute(self.exchange) + published,
             "weights": [places[str(weight)] for weight, _ in arrays],
             "biases": [places[bias] if bias else None for _, bias in arrays],
         }

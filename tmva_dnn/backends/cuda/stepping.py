@@ -39,7 +39,7 @@ class Control:
         self._buffers = {
             "control": DeviceArray(device, (self._header.nbytes,)),
             "order": DeviceArray(device, (self.most_steps * batch,), np.int64),
-            "totals": DeviceArray(device, (max(device.processors, 8),), np.float64),
+            "totals": DeviceArray(device, (device.processors,), np.float64),
         }
         self.totals = self._buffers["totals"]
         self.bases = {name: buffer.address for name, buffer in self._buffers.items()}

@@ -12,7 +12,7 @@ from .base import Commands, Family, GpuKernel, Operands, function_literal
 if TYPE_CHECKING:
     from ..backend import CudaBackend
 
-EVENTS = 16
+_EVENTS = 16
 _MOST_LAYERS = 16
 _STATIC_BYTES = 1024
 
@@ -24,22 +24,21 @@ class Layer(NamedTuple):
     dropout: ops.Dropout | None = None
 
 
-def shared_bytes(layers: list[Layer], family: Family, *, training: bool) -> int:
-    """The sheets of chain.cuh."""
+def _shared_bytes(layers: list[Layer], family: Family) -> int:
+    """The sheets of chain.cu."""
 
     def pitch(columns: int, remainder: int = 4) -> int:
         return round_up(columns - remainder, 16) + remainder
 
-    total = EVENTS * (pitch(round_up(layers[0].inputs, 16)) + training * (pitch(layers[-1].outputs) + pitch(1)))
+    total = _EVENTS * pitch(round_up(layers[0].inputs, 16))
     for layer in layers:
         total += (round_up(layer.inputs, 8) + 1) * pitch(round_up(layer.outputs, 8), 8)
-        total += EVENTS * pitch(round_up(layer.outputs, 16)) * (1 + training)
+        total += _EVENTS * pitch(round_up(layer.outputs, 16))
     return total * family.item
 
 
-def fits(layers: list[Layer], family: Family, *, training: bool) -> bool:
-    room = family.backend.device.shared_bytes - _STATIC_BYTES
-    return len(layers) <= _MOST_LAYERS and shared_bytes(layers, family, training=training) <= room
+def fits(layers: list[Layer], shared_bytes: int, family: Family) -> bool:
+    return len(layers) <= _MOST_LAYERS and shared_bytes <= family.backend.device.shared_bytes - _STATIC_BYTES
 
 
 def settings(layers: list[Layer], family: Family) -> dict[str, Any]:
@@ -86,7 +85,8 @@ def merged(graph: Graph, backend: "CudaBackend") -> Graph:
         if first and second and len(readers[str(source)]) == 1 and (dtype := graph.types[str(source)].dtype) in FLOATS:
             op = DenseChain(first.op.functions + second.op.functions)  # type: ignore[attr-defined]
             inputs = first.inputs + second.inputs[1:]
-            if fits(op.layers(graph.typed(inputs)), Family(backend, dtype), training=False):
+            layers, family = op.layers(graph.typed(inputs)), Family(backend, dtype)
+            if fits(layers, _shared_bytes(layers, family), family):
                 del nodes[source]
                 node = Node(first.name, op, inputs, node.outputs, (*first.fused, node.name, *node.fused))
         nodes[next(filter(None, node.outputs))] = node
@@ -100,8 +100,8 @@ class ChainKernel(GpuKernel):
     def forward(self, o: Operands) -> Commands:
         layers, count = self.problem.op.layers(self.problem.inputs), len(self.problem.inputs)
         rows = self.problem.output.count(o.events) // layers[-1].outputs
-        needed = shared_bytes(layers, self.family, training=False)
+        needed = _shared_bytes(layers, self.family)
         resident = min(max(self.device.shared_bytes // (needed + _STATIC_BYTES), 1), 4) * self.device.processors
-        shape = Shape((min(-(-rows // EVENTS), resident),), THREADS, needed)
+        shape = Shape((min(-(-rows // _EVENTS), resident),), THREADS, needed)
         operands = {"x": o.x[0], "y": o.y[0], "events": rows, "weights": o.x[1:count:2], "biases": o.x[2:count:2]}
         yield self.family.launch("chain", "chain_forward", shape, settings(layers, self.family), **operands)
