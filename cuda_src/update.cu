@@ -1,14 +1,15 @@
 // Clipping and the optimiser's step, in one sweep over the flat parameters. One thread owns one parameter.
 #include "update.cuh"
 
-// Each of at most THREADS blocks sums the squares of its share of the gradients.
-KERNEL sum_squares(const real* gradients, double* squares, int count) {
+// Each of at most THREADS blocks sums the first or second powers of its share of the values.
+KERNEL sum_powers(const real* values, double* sums, int count, int power) {
     await_inputs();
     double total = 0;
+#pragma unroll 4
     for (unsigned i = thread_number(); i < count; i += gridDim.x * THREADS)
-        total += double(gradients[i]) * gradients[i];
+        total += double(values[i]) * (power == 2 ? values[i] : 1);
     total = block_sum(total);
-    if (threadIdx.x == 0) squares[blockIdx.x] = total;
+    if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
 
 KERNEL update(real* weights, const real* gradients, real* first, real* second, const double* squares, const Pace* paces,

@@ -11,6 +11,7 @@ from ...errors import DataError
 from ...records import Array
 from .driver import STREAM, Device, call, cu, device_count, open_device
 
+_VECTOR_BYTES = 16
 _ORDINAL = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 
 
@@ -82,8 +83,8 @@ def download(device: Device, address: int, into: Array) -> Array:
 class Foreign:
     """A caller's device array. `strides` count elements, and are None if it is contiguous."""
 
-    def __init__(self, array: Any) -> None:
-        described = array.__cuda_array_interface__
+    def __init__(self, array: Any, described: Any = None) -> None:
+        described = described or array.__cuda_array_interface__
         if described.get("mask") is not None:
             raise DataError("a device array has masked entries; fill or drop them first")
         self.address, self.shape = described["data"][0] or 0, tuple(described["shape"])
@@ -95,6 +96,10 @@ class Foreign:
             strides = tuple(stride // self.dtype.itemsize for stride in given)
             if any(size > 1 and a != b for size, a, b in zip(self.shape, strides, dense(self.shape), strict=True)):
                 self.strides = strides
+
+    def is_plain(self, dtype: Any) -> bool:
+        """Whether kernels for this type can take it as it is."""
+        return self.dtype == dtype and not self.strides and not self.address % _VECTOR_BYTES
 
     @property
     def nbytes(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from . import sources
 from .arrays import DeviceArray
 from .compiler import Modules, Unit
-from .driver import STREAM, Device, call, cu
+from .driver import STREAM, Device, cu, fail
 
 THREADS = 256
 Bases = Mapping[str, int]
@@ -77,6 +77,7 @@ class Launch(Command):
         self._words = (ctypes.c_uint64 * (signature.nbytes // 8 + 1))()
         first = ctypes.addressof(self._words)
         self._parameters = (ctypes.c_uint64 * len(signature.starts))(*[first + start for start in signature.starts])
+        self._address = ctypes.addressof(self._parameters)
         self._pointers: list[tuple[int, str, int]] = []
         self._ready: tuple[Any, Any] | None = None
         self._stream: Any = None
@@ -110,7 +111,8 @@ class Launch(Command):
             words[index] = bases[base] + offset
         if stream is not self._stream:
             configuration.hStream = self._stream = stream
-        call(cu.cuLaunchKernelEx, configuration, function, ctypes.addressof(self._parameters), 0)
+        if status := cu.cuLaunchKernelEx(configuration, function, self._address, 0)[0]:
+            fail(cu.cuLaunchKernelEx, status)
         self.idle = not self._repeats
 
     def _configuration(self, device: Device) -> Any:

@@ -5,6 +5,7 @@ by default, and memory can be reused as soon as its last user has been queued.
 """
 
 import collections
+import contextlib
 import os
 import threading
 import types
@@ -19,7 +20,7 @@ cu: Any = require("cuda.bindings.driver", "cuda")
 STREAM = 1
 """The legacy default stream, as both the driver and `__cuda_array_interface__` number it."""
 
-_SPARE_BYTES = 1 << 28
+_SPARE_BYTES, _SMALL_BYTES = 1 << 28, 1 << 20
 _OLDEST = (7, 5)
 _devices: dict[int, "Device"] = {}
 _opening = threading.Lock()
@@ -34,8 +35,13 @@ class DeviceMemoryError(ArchitectureError, MemoryError):
 def call(function: Any, *arguments: Any) -> Any:
     """Call the driver and return its first result. A failure becomes an exception that names the call."""
     results = function(*arguments)
-    if not (status := results[0]):
-        return results[1] if len(results) > 1 else None
+    if results[0]:
+        fail(function, results[0])
+    return results[1] if len(results) > 1 else None
+
+
+def fail(function: Any, status: Any) -> NoReturn:
+    """The calls that every prediction makes test their status themselves, which is quicker."""
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise DeviceMemoryError(f"the GPU is out of memory in {function.__name__}; free some, or choose another device")
     raise ArchitectureError(f"{function.__name__} failed with {status.name}")
@@ -93,6 +99,7 @@ class Device:
         self._lock, self._depth = threading.RLock(), 0
         self._spare: dict[int, list[int]] = collections.defaultdict(list)
         self._spare_bytes = 0
+        self._returned: list[tuple[int, int]] = []
         self._chores: collections.deque[tuple[Callable[..., Any], tuple[Any, ...]]] = collections.deque()
         self._kept: dict[Any, Any] = {}
 
@@ -103,16 +110,18 @@ class Device:
         self._depth += 1
         if self._depth == 1:
             try:
-                self._context = self._context or call(cu.cuDevicePrimaryCtxRetain, self._handle)
-                call(cu.cuCtxPushCurrent, self._context)
+                if self._context is None:
+                    self._context = call(cu.cuDevicePrimaryCtxRetain, self._handle)
+                if status := cu.cuCtxPushCurrent(self._context)[0]:
+                    fail(cu.cuCtxPushCurrent, status)
             except BaseException:
                 self._depth = 0
                 self._lock.release()
                 raise
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
         try:
-            if self._depth == 1 and self._chores:
+            if self._depth == 1 and (self._chores or self._returned):
                 self._do_chores()
         finally:
             if self._depth == 1:
@@ -138,10 +147,10 @@ class Device:
         call(cu.cuEventRecord, event, first)
         call(cu.cuStreamWaitEvent, then, event, 0)
 
-    def release(self, function: Callable[..., Any], *arguments: Any, soon: bool = True) -> None:
+    def release(self, function: Callable[..., Any], *arguments: Any) -> None:
         """For finalisers, which may run at any moment: make a call once this device is not in the middle of work."""
         self._chores.append((function, arguments))
-        if soon and not _process.forked and self._lock.acquire(blocking=False):
+        if not _process.forked and self._lock.acquire(blocking=False):
             try:
                 if not self._depth:
                     with self:
@@ -156,10 +165,16 @@ class Device:
 
     def take(self, nbytes: int) -> int:
         """The address of `nbytes` of memory, which goes back through `give_back`."""
+        try:  # In a loop the latest piece fits, and popping it needs no lock.
+            address, size = self._returned.pop()
+            if size == nbytes:
+                return address
+            self._returned.append((address, size))
+        except IndexError:
+            pass
         nbytes = round_up(nbytes or 1, 256)
         with self:
-            if self._chores:
-                self._do_chores()
+            self._do_chores()
             if spare := self._spare.get(nbytes):
                 self._spare_bytes -= nbytes
                 return spare.pop()
@@ -176,7 +191,10 @@ class Device:
                 ) from None
 
     def give_back(self, address: int, nbytes: int) -> None:
-        self.release(self._keep_spare, address, round_up(nbytes or 1, 256), soon=nbytes > 1 << 20)
+        if nbytes > _SMALL_BYTES:
+            self.release(self._keep_spare, address, nbytes)
+        else:
+            self._returned.append((address, nbytes))
 
     def trim(self) -> None:
         """Hand the driver the memory that was kept for reuse."""
@@ -190,6 +208,7 @@ class Device:
         return address
 
     def _keep_spare(self, address: int, nbytes: int) -> None:
+        nbytes = round_up(nbytes or 1, 256)
         self._spare[nbytes].append(address)
         self._spare_bytes += nbytes
         if self._spare_bytes > _SPARE_BYTES:
@@ -208,6 +227,9 @@ class Device:
         while self._chores:
             function, arguments = self._chores.popleft()
             function(*arguments)
+        with contextlib.suppress(IndexError):
+            while True:
+                self._keep_spare(*self._returned.pop())
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -14,38 +14,69 @@ from ..explanation import Explanation
 from . import commands
 from .arrays import DeviceArray, Foreign, await_producers, download, hold_producers, upload
 from .commands import Bases, Command
+from .driver import STREAM
 from .program import Constants, Program, most_events, outside
 from .replay import Replay
-from .staging import VECTOR_BYTES, Staging
+from .staging import Staging
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
 _LEAST_EVENTS, _MOST_EVENTS = 16, 1 << 16
 _MEMORY_SHARE = 8
-_CALLS_BEFORE_REPLAY = 4
-_KEPT_CALLS = 16
+_CALLS_BEFORE_REPLAY, _CALLS_BEFORE_WHOLE_REPLAY = 4, 8
+_KEPT_CALLS, _KEPT_ADDRESSES = 16, 16
+_FEW_COMMANDS = 32
 
 
 class _Call:
-    """The commands for one number of events. If it comes again and again, those inside the arena become graphs."""
+    """The commands for one number of events. If it comes again and again, those inside the arena become graphs.
+
+    Allocators hand out the same few addresses in a loop. For each such set a short call becomes one graph as a whole,
+    which the host queues in half the time of even a single launch.
+    """
 
     def __init__(self, program: Program, events: int) -> None:
-        self.program, self.direct = program, commands.compiled(program.device, program.commands(events))
+        self.program, self.device, graph = program, program.device, program.schedule.graph
+        self.direct = commands.compiled(self.device, program.commands(events))
+        self.names = [*map(outside, graph.inputs + graph.outputs), "scratchpad"]
+        inputs, outputs = ([graph.types[name] for name in names] for names in (graph.inputs, graph.outputs))
+        self.shapes, self.dtypes = [t.sized(events) for t in inputs], [np.dtype(t.dtype) for t in inputs]
+        self.outputs = [(tensor.sized(events), np.dtype(tensor.dtype)) for tensor in outputs]
+        self.events, self.nbytes = events, program.nbytes
         self.queue, self.scratchpad, self.count = self.direct, 0, 0
+        self._seen: dict[tuple[int, ...], int] = {}
+        self._replays: dict[tuple[int, ...], Replay] = {}
 
-    def run(self, bases: Bases) -> None:
-        device = self.program.device
-        if bases["scratchpad"] != self.scratchpad:
-            self.queue, self.scratchpad, self.count = self.direct, bases["scratchpad"], 0
+    def run(self, addresses: tuple[int, ...]) -> None:
+        """The addresses are those of `names`."""
+        if replay := self._replays.get(addresses):
+            return replay.run(self.device, {})
+        bases = self.bases(addresses)
+        if addresses[-1] != self.scratchpad:
+            self.queue, self.scratchpad, self.count = self.direct, addresses[-1], 0
         self.count += 1
         if self.count == _CALLS_BEFORE_REPLAY:
-            runs = itertools.groupby((command for command in self.direct if not command.idle), _inside)
-            queue: list[Command] = []
-            for inside, run in ((inside, list(run)) for inside, run in runs):
-                queue += [Replay(device, run, bases)] if inside and len(run) > 2 else run
-            self.queue = queue
-        commands.run(device, self.queue, bases)
+            self.queue = []
+            for inside, run in ((inside, list(run)) for inside, run in itertools.groupby(self._busy(), _inside)):
+                self.queue += [Replay(self.device, run, bases)] if inside and len(run) > 2 else run
+        commands.run(self.device, self.queue, bases)
+        if len(self.direct) <= _FEW_COMMANDS:
+            _keep(self._seen, addresses, seen := self._seen.pop(addresses, 0) + 1, _KEPT_ADDRESSES)
+            if seen % _CALLS_BEFORE_WHOLE_REPLAY == 0:
+                _keep(self._replays, addresses, Replay(self.device, self._busy(), bases), _KEPT_ADDRESSES)
+
+    def bases(self, addresses: tuple[int, ...]) -> Bases:
+        return dict(zip(self.names, addresses))  # noqa: B905 (A keyword makes zip several times slower.)
+
+    def _busy(self) -> list[Command]:
+        return [command for command in self.direct if not command.idle]
+
+
+def _keep(cache: dict[Any, Any], key: Any, value: Any, most: int) -> None:
+    cache[key] = value
+    if len(cache) > most:
+        del cache[next(iter(cache))]
 
 
 def _inside(command: Command) -> bool:
@@ -58,31 +89,40 @@ class GpuEngine(Engine):
     def __init__(self, graph: Graph, backend: "CudaBackend") -> None:
         self.backend, self.device, self.schedule = backend, backend.device, Schedule(graph)
         self.inputs, self.outputs = ([graph.types[name] for name in names] for names in (graph.inputs, graph.outputs))
-        self.names = [outside(name) for name in graph.inputs + graph.outputs]
         self.constants = Constants(self.device, graph)
         self._programs: dict[int, Program] = {}
         self._calls: dict[int, _Call] = {}
+        self._latest: tuple[list[Any], _Call, list[int]] | None = None
         self._scratchpad = DeviceArray(self.device, (0,))
         self.most = _LEAST_EVENTS
         self.most = most_events(self.device, self._program(1), _MEMORY_SHARE, _MOST_EVENTS)
 
-    def shortcut(self, x: Any) -> Any:
-        """For a device array that needs no conversion."""
-        if isinstance(x, np.ndarray) or len(self.names) != 2:
-            return None
+    def device_shortcut(self, *arrays: Any) -> Any:
+        """For a number of events that has come before. Every microsecond here shows in a small network's calls.
+
+        So arrays that are described exactly as the latest ones were, as in most loops, are not checked again.
+        """
         try:
-            given = Foreign(x)
+            described = [array.__cuda_array_interface__ for array in arrays]
         except AttributeError:
             return None
-        (tensor,), (result,), events = self.inputs, self.outputs, given.shape[0] if given.shape else 0
-        plain = given.dtype == tensor.dtype and not given.strides and not given.address % VECTOR_BYTES
-        if not (plain and 0 < events <= self.most and given.shape[1:] == tensor.shape[1:]):
+        latest, device = self._latest, self.device
+        if latest and described == latest[0]:
+            with device:
+                return self._first_output(latest[1], latest[2])
+        given = [*map(Foreign, arrays, described)]
+        call = self._calls.get(given[0].shape[0] if given[0].shape else 0)
+        if call is None or [array.shape for array in given] != call.shapes:
             return None
-        with self.device:
-            await_producers(self.device, [given])
-            y = DeviceArray(self.device, (events, *result.shape[1:]), result.dtype)  # type: ignore[arg-type]
-            self._compute(events, [given.address, y.address])
-            hold_producers(self.device, [given])
+        if not all(map(Foreign.is_plain, given, call.dtypes)):
+            return self.run(arrays, call.events)[0]
+        addresses = [array.address for array in given]
+        with device:
+            await_producers(device, given)
+            y = self._first_output(call, addresses)
+            hold_producers(device, given)
+        if all(array.stream == STREAM for array in given):
+            self._latest = [*map(dict, described)], call, addresses
         return y
 
     def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
@@ -112,7 +152,7 @@ class GpuEngine(Engine):
                         addresses[position] += tensor.nbytes(first)
                     elif position in windows and position < len(inputs):
                         upload(device, starts[position], arrays[position][rows])
-                self._compute(min(chunk, events - first), addresses)
+                self._compute(self._call(min(chunk, events - first)), addresses)
                 for position in (position for position in windows if position >= len(inputs)):
                     download(device, starts[position], arrays[position][rows])
             staging.finish()
@@ -122,26 +162,32 @@ class GpuEngine(Engine):
         return self._program(events).explain()
 
     def _program(self, events: int) -> Program:
-        """Capacities are powers of four."""
-        capacity = min(max(1 << ((events - 1).bit_length() + 1) // 2 * 2, _LEAST_EVENTS), self.most)
+        """Capacities are powers of two."""
+        capacity = min(max(1 << (events - 1).bit_length(), _LEAST_EVENTS), self.most)
         if capacity not in self._programs:
             self._programs[capacity] = Program(self.schedule, capacity, self.backend, self.constants.refs)
         return self._programs[capacity]
 
-    def _compute(self, events: int, addresses: list[int]) -> None:
+    def _call(self, events: int) -> _Call:
         if events not in self._calls:
-            if len(self._calls) == _KEPT_CALLS:
-                del self._calls[next(iter(self._calls))]
-            self._calls[events] = _Call(self._program(events), events)
-        call = self._calls[events]
-        program = call.program
-        if self._scratchpad.nbytes < program.arenas["scratchpad"].nbytes:
-            self._scratchpad = DeviceArray(self.device, (program.nbytes,))
-        bases = dict(zip(self.names, addresses, strict=True))
-        bases["scratchpad"] = self._scratchpad.address
+            _keep(self._calls, events, _Call(self._program(events), events), _KEPT_CALLS)
+        return self._calls[events]
+
+    def _first_output(self, call: _Call, inputs: list[int]) -> DeviceArray:
+        outputs, addresses = [], inputs.copy()
+        for shape, dtype in call.outputs:
+            outputs.append(output := DeviceArray(self.device, shape, dtype))
+            addresses.append(output.address)
+        self._compute(call, addresses)
+        return outputs[0]
+
+    def _compute(self, call: _Call, tensors: list[int]) -> None:
+        if self._scratchpad.nbytes < call.nbytes:
+            self._scratchpad = DeviceArray(self.device, (call.nbytes,))
+        addresses = *tensors, self._scratchpad.address
         debug = self.backend.options.debug
         if debug:
-            program.poison(bases, "scratchpad")
-        call.run(bases)
+            call.program.poison(call.bases(addresses), "scratchpad")
+        call.run(addresses)
         if debug:
-            program.check(bases)
+            call.program.check(call.bases(addresses))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .commands import Bases, Command, Region
-from .driver import STREAM, Device, call, cu
+from .driver import STREAM, Device, call, cu, fail
 
 _LANES = 6
 
@@ -64,7 +64,8 @@ class Replay(Command):
 
     def run(self, device: Device, bases: Bases, stream: Any = STREAM) -> None:
         """The addresses are those of the capture."""
-        call(cu.cuGraphLaunch, self._executable, stream)
+        if status := cu.cuGraphLaunch(self._executable, stream)[0]:
+            fail(cu.cuGraphLaunch, status)
 
 
 def _queue(device: Device, commands: Sequence[Command], bases: Bases, lanes: list[Any], events: list[Any]) -> None:

@@ -1,5 +1,6 @@
 """Brings callers' arrays, on the host or on the device, to where kernels can use them, and results back."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ...errors import DataError
 from . import commands
 from .arrays import DeviceArray, Foreign, await_producers, dense, download, hold_producers, upload
-from .commands import Ref
+from .commands import Launch, Ref
 from .driver import STREAM, call, cu
 from .kernels.base import Family
 from .kernels.walks import copy
@@ -15,8 +16,6 @@ from .sources import C_TYPES
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
-
-VECTOR_BYTES = 16
 
 
 class Staging:
@@ -36,7 +35,7 @@ class Staging:
         if isinstance(given, Foreign):
             await_producers(self.device, [given])
             self._foreign.append(given)
-            if given.dtype == dtype and not given.strides and not given.address % VECTOR_BYTES:
+            if given.is_plain(dtype):
                 return int(given.address)
         self._copies.append(own := DeviceArray(self.device, given.shape, dtype))
         if read and isinstance(given, Foreign):
@@ -59,10 +58,19 @@ class Staging:
         hold_producers(self.device, self._foreign)
 
     def _convert(self, given: Foreign, own: DeviceArray) -> None:
-        strides = given.strides or dense(given.shape)
-        reach = sum(abs(stride) * size for stride, size in zip(strides, given.shape, strict=True))
-        if given.dtype.name not in C_TYPES or given.address % given.dtype.itemsize or reach >= 2**31:
+        launch = _conversion(self.backend, given.shape, given.strides, given.dtype, own.dtype)
+        if launch is None or given.address % given.dtype.itemsize:
             raise DataError(f"cannot convert this device array of {given.dtype}; pass a contiguous one of {own.dtype}")
-        family = Family(self.backend, given.dtype.name)
-        launch = copy(family, given.shape, Ref("from", 0, 0, 1), strides, Ref("to", 0, 0, 1), result=own.dtype.name)
         commands.run(self.device, [launch], {"from": given.address, "to": own.address})
+
+
+@functools.lru_cache(64)
+def _conversion(
+    backend: "CudaBackend", shape: tuple[int, ...], strides: tuple[int, ...] | None, source: Any, result: Any
+) -> Launch | None:
+    strides = strides or dense(shape)
+    reach = sum(abs(stride) * size for stride, size in zip(strides, shape, strict=True))
+    if source.name not in C_TYPES or reach >= 2**31:
+        return None
+    places = Ref("from", 0, 0, 1), strides, Ref("to", 0, 0, 1)
+    return copy(Family(backend, source.name), shape, *places, result=result.name)

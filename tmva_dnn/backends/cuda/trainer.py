@@ -39,7 +39,7 @@ class GpuTrainer(Trainer):
         self.buffers = {"flat": DeviceArray.of(self.device, parameters.flatten(objective.graph.arrays))}
         for name in ("gradients", "first", "second"):
             self.buffers[name] = DeviceArray(self.device, (parameters.trained,), parameters.dtype).fill()
-        self.buffers["squares"] = DeviceArray(self.device, (THREADS,), np.float64)
+        self.buffers["sums"] = DeviceArray(self.device, (THREADS,), np.float64)
         self.refs = {name: Ref(name, 0, buffer.nbytes, item) for name, buffer in self.buffers.items()}
         self.bases = {name: buffer.address for name, buffer in self.buffers.items()}
 
@@ -81,7 +81,7 @@ class GpuTrainer(Trainer):
                     self._count(steps)
                 else:
                     self._learner.run(rows, self._count)
-            return _total(control)
+            return _total(control.totals)
 
     def evaluate(self, sample: Any, order: Array) -> float:
         return self._without_update(self._judge, sample, order)
@@ -99,6 +99,11 @@ class GpuTrainer(Trainer):
 
     def read(self) -> Array:
         return self.buffers["flat"].get()
+
+    def checksum(self) -> float:
+        with self.device:
+            commands.run(self.device, [self._summation], self.bases)
+            return _total(self.buffers["sums"])
 
     def state(self) -> list[Array]:
         return [self.buffers[name].get() for name in ("flat", "first", "second")]
@@ -120,6 +125,11 @@ class GpuTrainer(Trainer):
         return Explanation(
             plan.architecture, [*others, last._replace(declined=(*last.declined, note))], plan.arena_bytes
         )
+
+    @functools.cached_property
+    def _summation(self) -> Command:
+        operands = {"values": self.refs["flat"], "sums": self.refs["sums"], "count": len(self.buffers["flat"])}
+        return self.family.launch("update", "sum_powers", Shape((THREADS,)), power=1, **operands)
 
     @functools.cached_property
     def _learner(self) -> Stepper:
@@ -149,15 +159,15 @@ class GpuTrainer(Trainer):
             for portion in sample.portions(order, stepper.program.capacity, control.most_steps):
                 control.write(portion, objective.seed, objective.first_step + self.steps, _NO_PACES)
                 stepper.run(len(portion.order))
-            return _total(control)
+            return _total(control.totals)
 
     def _count(self, steps: int) -> None:
         self.steps += steps
 
 
-def _total(control: Control) -> float:
+def _total(sums: DeviceArray) -> float:
     with np.errstate(all="ignore"):
-        return float(control.totals.get().sum())
+        return float(sums.get().sum())
 
 
 def _paces(update: Update, rates: Array, taken: int) -> Array:
@@ -171,15 +181,17 @@ def _paces(update: Update, rates: Array, taken: int) -> Array:
 
 def _update(family: Family, update: Update, parameters: Any, refs: dict[str, Ref], state: Ref) -> list[Command]:
     count = parameters.trained
-    squares = {"gradients": refs["gradients"], "squares": refs["squares"], "count": count}
     blocks = min(-(-count // (4 * THREADS)), THREADS)
     arguments = dataclasses.asdict(update) | {"rule": sources.member("update", "Rule", update.rule)}
-    arguments |= {name: refs[name] for name in ("first", "second", "paces")} | squares
+    arguments |= {name: refs[name] for name in ("gradients", "first", "second", "paces")}
     arguments |= {
+        "squares": refs["sums"],
+        "count": count,
         "weights": refs["flat"],
         "state": state,
         "square_count": blocks,
         "regularised": parameters.regularised,
     }
-    clipping = [family.launch("update", "sum_squares", Shape((blocks,)), **squares)] if update.clip_norm else []
+    squares = {"values": refs["gradients"], "sums": refs["sums"], "count": count, "power": 2}
+    clipping = [family.launch("update", "sum_powers", Shape((blocks,)), **squares)] if update.clip_norm else []
     return [*clipping, family.each("update", "update", count, **arguments)]
