@@ -100,7 +100,9 @@ struct Unit {
     }
 
     // `a` is x W + b, and `products` is h R, or (r h) R in the last block of a GRU that resets first.
-    INLINE void advance(int t, real (&a)[GATES], const real (&products)[GATES], State& state) const {
+    // A thread with several cells interleaves them best without branches, so it may say that one `writes` nothing.
+    template <bool MAY_TRAIN = true> INLINE void advance(int t, real (&a)[GATES], const real (&products)[GATES],
+                                                         State& state, bool writes = true) const {
         State next = state;
         real kept = 0;
         for (int g = 0; g < (CELL == LINEAR_GRU ? 2 : GATES); g++) a[g] += products[g];
@@ -119,13 +121,13 @@ struct Unit {
         if (CELL == LINEAR_GRU) a[2] += r * kept;
         next.h = z * state.h + (1 - z) * Gate(CANDIDATE, a[2]).value;
 #endif
-        if (s.before) {
+        if (MAY_TRAIN && s.before) {
             for (int g = 0; g < GATES; g++) s.gates[at(t, GATES, g)] = a[g];
             s.before[at(t)] = state.h;
             if (CELL != VANILLA) s.kept[at(t)] = t < length ? kept : 0;
         }
         if (t < length) state = next;
-        if (s.y) emit(s.y[in_y(t)], t < length ? next.h : 0);
+        if (s.y && writes) emit(s.y[in_y(t)], t < length ? next.h : 0);
     }
 
     INLINE State start_backward() const {

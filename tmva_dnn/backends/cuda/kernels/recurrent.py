@@ -26,7 +26,7 @@ class Recurrent(GpuKernel):
         events, self.steps, features = problem.input(0).sized(problem.capacity)
         rows, hidden, columns = events * self.steps, op.hidden, op.gates * op.hidden
         self.learns, self.inputs = any(problem.gradients), [features, *[op.width] * (op.layers - 1)]
-        self.sweeper = sweeps.choose(family, op, events)
+        self.sweeper = sweeps.choose(family, op, events, max(self.inputs), learns=self.learns)
         self.name = f"cuda, {self.sweeper.name}"
         hoisted = [width for width in self.inputs if self.learns or not self.sweeper.absorbs(width)]
         self.forwards = {width: Product(family, rows, columns, width) for width in hoisted}

@@ -13,13 +13,17 @@ from .product import Matrix, Product
 
 
 class Sweeper(ABC):
-    """For up to `events` events. `scratch` counts the elements that a sweep needs, in either pass."""
+    """For up to `events` events. `scratch` counts the elements that a sweep needs, in either pass.
+
+    No layer has more inputs than `features`. Unless it `learns`, there is no backward pass.
+    """
 
     name: str
     scratch = 0
 
-    def __init__(self, family: Family, op: ops.Recurrent, events: int) -> None:
+    def __init__(self, family: Family, op: ops.Recurrent, events: int, features: int, *, learns: bool) -> None:
         self.family, self.op, self.events, self.device = family, op, events, family.backend.device
+        self.features, self.learns = features, learns
         self.columns, self.resets_first = op.gates * op.hidden, op.cell == "gru" and not op.linear_before_reset
 
     @abstractmethod
@@ -34,6 +38,41 @@ class Sweeper(ABC):
     @abstractmethod
     def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
         """`cell` has the settings of cells.cuh, `weights` is R, and `fields` are those of a Sweep."""
+
+
+class Tiled(Sweeper):
+    """For inference on many events: each block holds W and R, and takes 16 events at once on the tensor cores."""
+
+    name = "tiled"
+    _MOST_UNITS, _MOST_FEATURES = 128, 256
+    _FEW_UNITS, _FEW_EVENTS = 32, 8
+    """With no more units, or events for each processor, `Resident` keeps more warps busy."""
+
+    def prepare(self) -> bool:
+        self.units = round_up(self.op.hidden, 8)
+        possible = self.family.tensor_products and not (self.learns or self.resets_first)
+        small = self.units <= self._MOST_UNITS and self.features <= self._MOST_FEATURES
+        many = self.units > self._FEW_UNITS and self.events > self._FEW_EVENTS * self.device.processors
+        return bool(possible and small and many and self._shared_bytes(self.features) <= self.device.shared_bytes)
+
+    def absorbs(self, features: int) -> bool:
+        return True
+
+    def _shared_bytes(self, features: int) -> int:
+        depth = self.units + round_up(features, 8)
+        return (depth * (self.op.gates * self.units | 8) + 2 * 16 * (depth + 8)) * self.family.item
+
+    def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
+        fields = dict(fields)
+        features = fields.pop("features")
+        settings = {"HIDDEN": self.op.hidden, "FEATURES": features, "TENSOR_PRODUCTS": self.family.tensor_products}
+        shared_bytes = self._shared_bytes(features)
+        resident = min(self.device.shared_bytes // shared_bytes, self._MOST_UNITS // self.units)
+        blocks = min(-(-fields["events"] // 16), resident * self.device.processors)
+        shape = Shape((blocks,), 4 * self.units, shared_bytes)
+        yield self.family.launch(
+            "recurrent_tiled", "sweep_tiled", shape, {**cell, **settings}, matrix=weights, **fields
+        )
 
 
 class _Layout(NamedTuple):
@@ -176,6 +215,6 @@ class Stepwise(Sweeper):
         yield cells("step_backward", -1, 0)
 
 
-def choose(family: Family, op: ops.Recurrent, events: int) -> Sweeper:
-    sweepers = (kind(family, op, events) for kind in (Resident, Spread, Stepwise))
+def choose(family: Family, op: ops.Recurrent, events: int, features: int, *, learns: bool) -> Sweeper:
+    sweepers = (kind(family, op, events, features, learns=learns) for kind in (Tiled, Resident, Spread, Stepwise))
     return next(sweeper for sweeper in sweepers if sweeper.prepare())
