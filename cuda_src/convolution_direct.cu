@@ -1,6 +1,7 @@
 // Convolution with few channels, and its gradient by x, on plain arithmetic: there a matrix tile would be mostly
 // padding. One thread owns all results of PIXELS pixels, and the weights lie in shared memory. There is one group.
 #include "ending.cuh"
+#include "sums.cuh"
 #include "window.cuh"
 
 constexpr int READ = BACKWARDS ? FILTERS : CHANNELS, WRITTEN = BACKWARDS ? CHANNELS : FILTERS,
@@ -13,7 +14,10 @@ struct Board {
 };
 
 // a is x or the gradient of z, and b the weights. The ending's function is FUNCTION.
-KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
+//
+// With SUMS it also does the first launch of normalization.cu for the batch norm that takes its results. Going
+// backward, `saved` is that one's, and its x comes as `sloped`.
+KERNEL convolve(const real* a, const real* b, const real* saved, int pixels, Ending ending, Table table) {
     await_inputs();
     using Values = Run<real, A_WIDTH>;
     Board& board = *reinterpret_cast<Board*>(shared_memory());
@@ -54,25 +58,28 @@ KERNEL convolve(const real* a, const real* b, int pixels, Ending ending) {
     __syncthreads();
 
     constexpr int AT_ONCE = THREADS / WRITTEN, ROUNDS = (PIXELS * THREADS + AT_ONCE - 1) / AT_ONCE;
-    const int line = threadIdx.x / WRITTEN, column = threadIdx.x % WRITTEN,
-              count = min(PIXELS * THREADS, pixels - first);
-    if (line >= AT_ONCE) return;
+    const int line = threadIdx.x / WRITTEN, column = threadIdx.x % WRITTEN;
+    const int count = min(PIXELS * THREADS, pixels - first), end = line < AT_ONCE ? count : 0;
     const real bias = ending.bias ? ending.bias[column] : 0;
     const real scale = ending.scale ? ending.scale[column] : 1, shift = ending.scale ? ending.shift[column] : 0;
+    const real centre = SUMS && BACKWARDS ? saved[column] : 0,
+               inverse = SUMS && BACKWARDS ? saved[WRITTEN + column] : 0;
     const size_t start = size_t(first) * WRITTEN + column;
-    real slopes[BACKWARDS ? ROUNDS : 1];
+    real x[BACKWARDS ? ROUNDS : 1] = {};
 #pragma unroll
     for (int n = 0; n < ROUNDS && BACKWARDS; n++)
-        slopes[n] = ending.sloped ? common_slope(ending.sloped_kind,
-                                                 ending.sloped[start + min(n * AT_ONCE + line, count - 1) * WRITTEN])
-                                  : 1;
+        x[n] = ending.sloped ? ending.sloped[start + min(n * AT_ONCE + line, count - 1) * WRITTEN] : 0;
     constexpr int UNROLLED = BACKWARDS ? ROUNDS : 4;
+    Sums own = {};
 #pragma unroll UNROLLED
     for (int n = 0; n < ROUNDS; n++) {
         const int pixel = n * AT_ONCE + line;
-        if (pixel >= count) break;
-        const real z = board.results[pixel][column];
-        ending.out[start + pixel * WRITTEN] =
-            BACKWARDS ? z * slopes[n * BACKWARDS] : activate(FUNCTION, z + bias) * scale + shift;
+        if (pixel >= end) break;
+        const real z = board.results[pixel][column], seen = x[n * BACKWARDS];
+        const real y =
+            BACKWARDS ? z * common_slope(ending.sloped_kind, seen) : activate(FUNCTION, z + bias) * scale + shift;
+        ending.out[start + pixel * WRITTEN] = y;
+        if (SUMS) Place::add(own, {y, BACKWARDS ? y * (seen - centre) * inverse : double(y) * y, 1});
     }
+    if (SUMS) Place(table).leave(table, own);
 }

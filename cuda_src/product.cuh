@@ -9,11 +9,13 @@
 // `out_step` is the distance between the results of a batch. If they lie side by side, as the groups of a
 // convolution do, the ending's vectors span them all. `column_sums` asks for the sums of b over the depth.
 // `packed` is b as warp_groups.cuh reads it. The function of the ending is FUNCTION.
+// `winners` is as in pool.cu.
 struct Product {
     Ending ending;
     real* parts;
     const real* packed;
     real* column_sums;
+    unsigned char* winners;
     int rows;
     int columns;
     int depth;
@@ -88,7 +90,7 @@ template <class A, class B> INLINE void repair(const A& a, const B& b, const Sha
 }
 
 // `start` is where the tile's first column lies in a row of the result.
-INLINE void end_tile(const Ending& ending, const Share& share, int start) {
+INLINE void end_tile(const Ending& ending, const Share& share, int start, unsigned char* winners) {
     const int own = threadIdx.x % RUNS * OUT_WIDTH, rows = min(TILE_ROWS, share.rows - share.first_row);
     if (share.first_column + own >= share.columns) return;
     const auto read = [](const real* array, size_t i) { return Source{array + i, array != nullptr}.read<OUT_WIDTH>(); };
@@ -123,10 +125,13 @@ INLINE void end_tile(const Ending& ending, const Share& share, int start) {
         each([](real& value, int, int) { value = activate(FUNCTION, value); });
         if (ending.scale) each([&](real& value, int, int j) { value = value * scale.values[j] + shift.values[j]; });
         if (POOLED > 1) {
+            Run<unsigned char, OUT_WIDTH> best = {};
             each([&](real value, int i, int j) {
                 real& pooled = z[0].values[j];
-                if (i) pooled = MAXIMUM ? larger(pooled, value) : (pooled + value) / (i + 1 < POOLED ? 1 : POOLED);
+                if (i && !MAXIMUM) pooled = (pooled + value) / (i + 1 < POOLED ? 1 : POOLED);
+                else if (i && (value > pooled || value != value)) pooled = value, best.values[j] = i;
             });
+            if (winners) *reinterpret_cast<decltype(best)*>(winners + place(first)) = best;
         }
 #pragma unroll
         for (int i = 0; i < AT_ONCE / POOLED; i++)
@@ -175,7 +180,7 @@ template <class A, class B> INLINE void multiply(const A& a, const B& b, const P
             column_sum += column_shares[other + threadIdx.x];
         column_sums[start + threadIdx.x] = column_sum;
     }
-    end_tile(ending, share, start);
+    end_tile(ending, share, start, p.winners);
 }
 
 // Which product of the batch a block belongs to.

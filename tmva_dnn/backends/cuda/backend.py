@@ -63,11 +63,11 @@ class CudaBackend(Backend):
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         graph = optimized(graph, training=training)
-        if training or self.prefers_libraries:
+        if self.prefers_libraries:
             return graph
         if self.tensor_products("float32") == 3 and self.options.conv_forward in ("auto", "implicit"):
-            graph = with_pools(graph)
-        return chain.merged(graph, self)
+            graph = with_pools(graph, training=training)
+        return graph if training else chain.merged(graph, self)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         return DeviceArray(self.device, shape, dtype)

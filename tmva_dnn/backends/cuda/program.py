@@ -15,6 +15,9 @@ from .arrays import DeviceArray, download, upload
 from .commands import Bases, Command, Ref
 from .driver import Device
 from .kernels.base import MOST_ELEMENTS, Operands
+from .kernels.conv import Conv
+from .kernels.conv_methods import PASSES
+from .kernels.norm import BatchNorm
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -73,6 +76,7 @@ class Program:
         }
         self._places = {booking: (home, self.arenas[home].offsets[placed[booking]]) for booking, home in homes.items()}
         self._hand_over_slopes()
+        self._hand_over_sums()
 
     @property
     def nbytes(self) -> int:
@@ -126,6 +130,26 @@ class Program:
                 reader, giver = givers.get(schedule.root(arriving), (None, None))
                 if reader and giver and self._reads(reader, step):
                     giver.slope, kernel.sloped = op.activation, True
+
+    def _hand_over_sums(self) -> None:
+        """Let the convolutions around a batch norm take its sums as they write, which saves a pass each way."""
+        schedule, pairs = self.schedule, list(zip(self.schedule.steps, self.plan.kernels, strict=True))
+        convolutions = [(step, kernel.methods) for step, kernel in pairs if isinstance(kernel, Conv)]
+        writers = {step.node.output: methods[PASSES[0]] for step, methods in convolutions}
+        givers = {
+            (step.node.inputs[0], step.input_gradients[0]): methods.get(PASSES[1])
+            for step, methods in convolutions
+            if step.backward
+        }
+        for step, norm in pairs:
+            if not (isinstance(norm, BatchNorm) and norm.takes_parts and norm.saved):
+                continue
+            x, arriving = str(step.node.inputs[0]), step.backward and schedule.root(str(step.output_gradients[0]))
+            if not step.backward and x in writers:
+                norm.moments = writers[x].leave_sums({})
+            elif arriving and (giver := givers.get((step.node.output, arriving))):
+                operands = {"sloped": self.tensor(x), "saved": self.at(norm.saved, norm.family.item)}
+                norm.gradient_parts = giver.leave_sums(operands)
 
     def _reads(self, reader: Step, step: Step) -> bool:
         return self.schedule.root(str(reader.node.inputs[0])) == step.node.output

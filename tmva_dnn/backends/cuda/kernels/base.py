@@ -137,6 +137,12 @@ def function_arguments(function: ops.Activation) -> dict[str, Any]:
     return {"alpha": function.constants[0], "beta": function.constants[1], "kind": kind_of(function)}
 
 
+def ending_arguments(ending: Settings) -> dict[str, Any]:
+    """For the kernels that are told their function when they run."""
+    fields = dict(ending)
+    return function_arguments(fields.pop("function", ops.IDENTITY)) | fields
+
+
 def function_literal(function: ops.Activation) -> str:
     """A function as a setting, so that only its own code is compiled."""
     return "Function{{{!r}, {!r}, Kind({})}}".format(*map(float, function.constants), kind_of(function))

@@ -6,10 +6,12 @@ from typing import Any
 
 from ....schedule.memory import round_up
 from ...base import Problem
-from ..commands import Ref, Shape
-from .base import Commands, Family, function_literal
+from ..arrays import DeviceArray
+from ..commands import Ref, Shape, absolute
+from .base import Commands, Family, ending_arguments, function_literal
+from .norm import Parts
 from .pool import window_settings
-from .tiles import Sizes, Tiled, ending_arguments
+from .tiles import Sizes, Tiled
 
 PASSES = ("conv_forward", "conv_backward_data", "conv_backward_filter")
 DIRECT_CHANNELS = 16
@@ -32,6 +34,10 @@ class Method(ABC):
 
     @abstractmethod
     def prepare(self) -> None: ...
+
+    def leave_sums(self, operands: dict[str, Any]) -> Parts | None:
+        """If it can, from now on also leave the sums that a batch norm needs of the result, with these operands."""
+        return None
 
     @abstractmethod
     def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
@@ -83,10 +89,24 @@ class Direct(Method):
             self.objection = "it is for one group, from at most 16 channels to at most 32, and a small window"
         self.settings |= {"BACKWARDS": backwards, "PIXELS": self.each, "A_WIDTH": family.width(read)}
         self.settings["FUNCTION"] = function_literal(self.problem.op.activation)
+        self.written = written
+        self.parts: Parts | None = None
+        self.summing: dict[str, Any] = {}
+
+    def leave_sums(self, operands: dict[str, Any]) -> Parts | None:
+        """That saves a launch, which pays for small images. With many blocks, there would be too many parts to add."""
+        device, blocks = self.family.backend.device, self._blocks(self.events)
+        if self.family.dtype != "float32" or blocks > 4 * device.processors:
+            return None
+        self.parts = self.parts or Parts(DeviceArray(device, (blocks, self.written, 3), "float64"), self._blocks)
+        self.summing = operands | {"parts": absolute(self.parts.array), "channels": self.written}
+        return self.parts
 
     def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
-        pixels, ending = events * self.pixels, ending_arguments(ending)
-        shape = Shape((-(-pixels // (self.each * _DIRECT_THREADS)),), _DIRECT_THREADS, self.shared_bytes)
-        yield self.family.launch(
-            "convolution_direct", "convolve", shape, self.settings, a=a, b=b, pixels=pixels, **ending
-        )
+        operands = {"a": a, "b": b, "pixels": events * self.pixels} | ending_arguments(ending) | self.summing
+        shape = Shape((self._blocks(events),), _DIRECT_THREADS, self.shared_bytes)
+        settings = self.settings | {"SUMS": bool(self.parts)}
+        yield self.family.launch("convolution_direct", "convolve", shape, settings, **operands)
+
+    def _blocks(self, events: int) -> int:
+        return -(-events * self.pixels // (self.each * _DIRECT_THREADS))

@@ -13,10 +13,9 @@ from ..commands import Ref
 from ..libraries import cudnn
 from ..libraries.loading import scalar
 from . import walks
-from .base import Commands
+from .base import Commands, Family
 from .conv_methods import PASSES, Implicit, Method
 from .norm import Table
-from .product import finish
 
 _NAMES = (
     ("implicit_gemm", "implicit_precomp_gemm", "gemm", None, "fft", "fft_tiling", "winograd", "winograd_nonfused"),
@@ -30,11 +29,17 @@ NUMBERS = {
 _FUNCTIONS = dict(
     zip(PASSES, ("ConvolutionForward", "ConvolutionBackwardData", "ConvolutionBackwardFilter"), strict=True)
 )
+_IMAGES, _WEIGHTS = (0, 2, 1), (2, 1, 0)
+"""The orders that take our axes to cuDNN's, and back."""
 
 
 def trusted(option: str) -> list[str]:
-    """The algorithms that repeat their results and have the accuracy of float32."""
-    return [name for name in NUMBERS[option] if name.endswith(("gemm", "algo_1", "winograd"))]
+    """The algorithms that repeat their results and have the accuracy of float32.
+
+    An FFT mixes the errors of all pixels, which is harmless only in the weights' gradient, as that sums over them.
+    """
+    endings = "gemm", "algo_1", "winograd", *["fft"] * (option == PASSES[2])
+    return [name for name in NUMBERS[option] if name.endswith(endings)]
 
 
 def window_objection(problem: Problem) -> str | None:
@@ -56,11 +61,18 @@ def window_arrays(problem: Problem) -> dict[str, tuple[int, ...]]:
 
 
 class _Tensor(NamedTuple):
-    """Our `shape`, and the `order` of its axes for cuDNN, which is its own inverse."""
+    """`shape` is ours: the events, pixels and channels, or the taps, channels and filters."""
 
     descriptor: cudnn.Descriptor
-    shape: tuple[int, ...]
-    order: tuple[int, ...]
+    shape: tuple[int, int, int]
+
+
+class _Call(NamedTuple):
+    """A pass for some number of events. `tensors` are its two operands and its result."""
+
+    convolution: cudnn.Descriptor
+    tensors: tuple[_Tensor, _Tensor, _Tensor]
+    shares: int
 
 
 class _Lean(Implicit):
@@ -70,76 +82,84 @@ class _Lean(Implicit):
 class CudnnMethod(Method):
     """In float32 and float64 cuDNN's algorithms are made for channels first, so each call turns its tensors.
 
-    The scratchpad holds the two operands and the result in that order, and then cuDNN's workspace.
+    The scratchpad holds the two operands and the result in that order, then the weights' shares and cuDNN's workspace.
+
+    The one algorithm for the weights' gradient that repeats its result walks the whole batch in very few blocks. So the
+    batch is cut into up to `most_shares`, which cuDNN sees as the groups of a convolution with fewer events.
     """
 
+    def __init__(self, problem: Problem, family: Family, option: str, name: str, most_shares: int = 1) -> None:
+        self.number, self.most_shares = NUMBERS[option][name], most_shares
+        super().__init__(problem, family, option, f"{name} in up to {most_shares} shares" if most_shares > 1 else name)
+
     def prepare(self) -> None:
-        problem, family = self.problem, self.family
-        self.objection = window_objection(problem)
+        self.objection = window_objection(self.problem)
         if self.objection:
             return
-        arrays, kind = window_arrays(problem), cudnn.DATA_TYPES[family.dtype]
-        sizes = self.filters, self.channels // self.groups, *arrays["kernel"]
-        self.filter = cudnn.Descriptor("Filter", "SetFilterNdDescriptor", kind, cudnn.NCHW, len(sizes), sizes)
-        geometry = len(sizes) - 2, arrays["before"], arrays["stride"], arrays["dilation"], cudnn.CROSS_CORRELATION, kind
-        self.convolution = cudnn.Descriptor("Convolution", "SetConvolutionNdDescriptor", *geometry)
-        cudnn.LIBRARY("SetConvolutionGroupCount", self.convolution, self.groups)
-        math_type = cudnn.TF32_MATH if family.tensor_products == 1 else cudnn.FMA_MATH
-        cudnn.LIBRARY("SetConvolutionMathType", self.convolution, math_type)
-        self.number, tensors = NUMBERS[self.option][self.name], self._tensors(self.events)
-        self.table = Table(family, self.events * math.prod(self.slid), self.filters)
-        self.starts = [0, *itertools.accumulate(round_up(math.prod(tensor.shape), 256) for tensor in tensors)]
-        needed = self._workspace_bytes(tensors)
+        call, self.table = self._call(self.events), Table(self.family, self.events * math.prod(self.slid), self.filters)
+        counts = [math.prod(tensor.shape) for tensor in call.tensors]
+        counts.append(counts[-1] * self.most_shares * (self.most_shares > 1))
+        self.starts = [0, *itertools.accumulate(round_up(count, 256) for count in counts)]
+        needed = self._workspace_bytes(call)
         if needed is None:
             self.objection = "cuDNN does not offer it for this convolution"
         self.workspace_bytes = needed or 0
-        self.scratch = self.starts[-1] + max(-(-self.workspace_bytes // family.item), self.table.scratch)
+        self.scratch = self.starts[-1] + max(-(-self.workspace_bytes // self.family.item), self.table.scratch)
 
     def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
-        family, tensors = self.family, self._tensors(events)
-        needed = self._workspace_bytes(tensors)
+        family, call = self.family, self._call(events)
+        needed = self._workspace_bytes(call)
         if needed is None or needed > self.workspace_bytes:  # cuDNN promises nothing about smaller batches.
             yield from _Lean(self.problem, family, self.option, "implicit")(events, None, a, b, ending)
             return
-        (first, second, result), (*turned, workspace) = tensors, (scratch + start for start in self.starts)
-        yield walks.transpose(family, first.shape, first.order, a, turned[0])
-        yield walks.transpose(family, second.shape, second.order, b, turned[1])
+        (first, second, result), (*turned, shares, workspace) = call.tensors, (scratch + start for start in self.starts)
+        yield walks.transpose(family, first.shape, _IMAGES, a, turned[0])
+        yield walks.transpose(family, second.shape, _IMAGES if self.option == PASSES[2] else _WEIGHTS, b, turned[1])
         pairs = [(first.descriptor, turned[0]), (second.descriptor, turned[1])][:: self._direction]
-        operands = scalar(1, family.dtype), *pairs[0], *pairs[1], self.convolution
-        results = self.number, workspace, self.workspace_bytes, scalar(0, family.dtype), result.descriptor, turned[2]
-        yield cudnn.command(family.backend.device, _FUNCTIONS[self.option], *operands, *results, written=[scratch])
-        shape = tuple(result.shape[axis] for axis in result.order)
-        yield walks.transpose(family, shape, result.order, turned[2], ending["out"])
+        operands = scalar(1, family.dtype), *pairs[0], *pairs[1], call.convolution, self.number, workspace
+        results = scalar(0, family.dtype), result.descriptor, shares if call.shares > 1 else turned[2]
+        function, device = _FUNCTIONS[self.option], family.backend.device
+        yield cudnn.command(device, function, *operands, self.workspace_bytes, *results, written=[scratch])
         if self.option != PASSES[2]:
-            yield from finish(family, math.prod(result.shape[:2]), result.shape[2], ending)
-        elif sums := ending.get("column_sums"):
+            yield walks.turn(family, [result.shape[axis] for axis in _IMAGES], turned[2], ending)
+            return
+        if call.shares > 1:
+            yield walks.reduce(family, "add", (call.shares, math.prod(result.shape)), [0], shares, turned[2])
+        yield walks.transpose(family, result.shape[::-1], _WEIGHTS, turned[2], ending["out"])
+        if sums := ending.get("column_sums"):
             yield from self.table.column_sums(math.prod(second.shape[:2]), b, workspace, sums, self.filters)
 
-    def _tensors(self, events: int) -> tuple[_Tensor, ...]:
-        """The two operands and the result of this pass."""
+    def _call(self, events: int) -> _Call:
+        family, arrays = self.family, window_arrays(self.problem)
+        shares = max(count for count in range(1, self.most_shares + 1) if events % count == 0)
+        kind, channels = cudnn.DATA_TYPES[family.dtype], self.channels // self.groups
+        geometry = len(arrays["kernel"]), arrays["before"], arrays["stride"], arrays["dilation"]
+        convolution = cudnn.Descriptor(
+            "Convolution", "SetConvolutionNdDescriptor", *geometry, cudnn.CROSS_CORRELATION, kind
+        )
+        cudnn.LIBRARY("SetConvolutionGroupCount", convolution, shares * self.groups)
+        math_type = cudnn.TF32_MATH if family.tensor_products == 1 else cudnn.FMA_MATH
+        cudnn.LIBRARY("SetConvolutionMathType", convolution, math_type)
 
         def image(sizes: list[int], channels: int) -> _Tensor:
-            theirs = (events, channels, *[1] * (2 - len(sizes)), *sizes)
-            return _Tensor(
-                cudnn.tensor(self.family.dtype, theirs, dense(theirs)), (events, math.prod(sizes), channels), (0, 2, 1)
-            )
+            theirs = (events // shares, shares * channels, *[1] * (2 - len(sizes)), *sizes)
+            return _Tensor(cudnn.tensor(family.dtype, theirs, dense(theirs)), (events, math.prod(sizes), channels))
 
+        sizes = shares * self.filters, channels, *arrays["kernel"]
+        descriptor = cudnn.Descriptor("Filter", "SetFilterNdDescriptor", kind, cudnn.NCHW, len(sizes), sizes)
         x, z = image(self.image, self.channels), image(self.slid, self.filters)
-        weight = _Tensor(self.filter, (self.taps, self.channels // self.groups, self.filters), (2, 1, 0))
-        return ((x, weight, z), (z, weight, x), (x, z, weight))[PASSES.index(self.option)]
+        weight = _Tensor(descriptor, (self.taps, channels, self.filters))
+        return _Call(convolution, ((x, weight, z), (z, weight, x), (x, z, weight))[PASSES.index(self.option)], shares)
 
     @property
     def _direction(self) -> int:
         """For the gradient of x, cuDNN takes the weights first."""
         return -1 if self.option == PASSES[1] else 1
 
-    def _workspace_bytes(self, tensors: tuple[_Tensor, ...]) -> int | None:
-        (*operands, result), nbytes, device = (
-            (t.descriptor for t in tensors),
-            ctypes.c_size_t(),
-            self.family.backend.device,
-        )
-        problem = cudnn.handle(device), *operands[:: self._direction], self.convolution, result, self.number
+    def _workspace_bytes(self, call: _Call) -> int | None:
+        *operands, result = (tensor.descriptor for tensor in call.tensors)
+        nbytes, device = ctypes.c_size_t(), self.family.backend.device
+        problem = cudnn.handle(device), *operands[:: self._direction], call.convolution, result, self.number
         with device:
             failed = cudnn.LIBRARY.status(f"Get{_FUNCTIONS[self.option]}WorkspaceSize", *problem, ctypes.byref(nbytes))
         return None if failed else nbytes.value

@@ -6,17 +6,19 @@ from typing import Any
 from ....graph import ops
 from ....schedule import Memory
 from ...base import Problem
+from ..arrays import dense
 from ..commands import Command, Ref
 from ..libraries import cudnn
 from ..libraries.loading import scalar
-from . import norm
+from . import norm, walks
 from .base import Commands, GpuKernel, Operands
 from .cudnn_conv import window_arrays, window_objection
 
 _ACTIVATIONS = {"sigmoid": 0, "relu": 1, "tanh": 2, "elu": 4}
-_AVERAGE_WITH_PADDING, _AVERAGE, _DETERMINISTIC_MAX = 1, 2, 3
+_MAX, _AVERAGE_WITH_PADDING, _AVERAGE, _DETERMINISTIC_MAX = range(4)
 _ACCURATE_SOFTMAX, _PER_CHANNEL = 1, 1
 _SPATIAL = 1
+_MOST_EVENTS = 65535
 
 
 class _Cudnn(GpuKernel):
@@ -92,8 +94,10 @@ class Pool(_Mapping):
         return window_objection(problem)
 
     def book(self, memory: Memory) -> None:
+        """The quicker maximum adds up its gradients in any order, which shows only where windows overlap."""
         op, arrays = self.problem.op, window_arrays(self.problem)
-        mode = _DETERMINISTIC_MAX if op.kind == "max" else _AVERAGE_WITH_PADDING if op.count_padding else _AVERAGE
+        maximum = _DETERMINISTIC_MAX if any(window.kernel > window.stride for window in op.windows) else _MAX
+        mode = maximum if op.kind == "max" else _AVERAGE_WITH_PADDING if op.count_padding else _AVERAGE
         geometry = len(arrays["kernel"]), arrays["kernel"], arrays["before"], arrays["stride"]
         self.descriptor = cudnn.Descriptor("Pooling", "SetPoolingNdDescriptor", mode, cudnn.PROPAGATE_NAN, *geometry)
 
@@ -132,7 +136,10 @@ class Dropout(_Cudnn):
 
 
 class BatchNorm(_Cudnn, norm.BatchNorm):
-    """A batch of a single value has no unbiased variance, so it goes to our kernels."""
+    """cuDNN's kernels for training are ten times faster with channels first, so images are turned for them.
+
+    A batch of a single value has no unbiased variance, so it goes to our kernels.
+    """
 
     op = ops.BatchNorm
 
@@ -142,41 +149,66 @@ class BatchNorm(_Cudnn, norm.BatchNorm):
 
     def book(self, memory: Memory) -> None:
         super().book(memory)
-        problem = self.problem
+        problem, learns = self.problem, any(self.problem.gradients)
+        counts = [problem.input(position).count(problem.capacity) for position in range(3)]
         self.unwanted = [
-            self.scratch(memory, f"gradient {position}", problem.input(position).count(problem.capacity), "backward")
-            if any(problem.gradients) and not problem.wants(position)
-            else None
-            for position in range(3)
+            self.scratch(memory, f"gradient {position}", count * (learns and not problem.wants(position)), "backward")
+            for position, count in enumerate(counts)
         ]
+        self.turns = (
+            problem.training
+            and problem.input(0).rank > 2
+            and problem.input(0).sized(problem.capacity)[0] <= _MOST_EVENTS
+        )
+        if self.turns:
+            self.turned_x = memory.workspace("turned x", (counts[0],), self.dtype)
+            self.turned_y = self.scratch(memory, "turned y", counts[0])
+            self.turned_gradients = [
+                self.scratch(memory, f"turned {n}", counts[0] * learns, "backward") for n in ("dy", "dx")
+            ]
 
     def forward(self, o: Operands) -> Commands:
-        rows, vector, epsilon = self._image(o), self._vector(o), self.problem.op.epsilon
-        operands = _SPATIAL, *self.factors(), rows, o.x[0], rows, o.y[0], vector, o.x[1], o.x[2]
+        if self.saved and self.rows(o) == 1:
+            yield from super().forward(o)
+            return
+        x, y = (self.at(o, self.turned_x), self.at(o, self.turned_y)) if self.turns else (o.x[0], o.y[0])
+        image, epsilon = self._image(o), self.problem.op.epsilon
+        operands = _SPATIAL, *self.factors(), image, x, image, y, self._vector(o), o.x[1], o.x[2]
         if not self.saved:
-            return [
-                self.call("BatchNormalizationForwardInference", *operands, o.x[3], o.x[4], epsilon, written=o.y[:1])
-            ]
-        if self.rows(o) == 1:
-            return super().forward(o)
+            yield self.call("BatchNormalizationForwardInference", *operands, o.x[3], o.x[4], epsilon, written=[y])
+            return
         statistics = self.momentum(o), o.x[3], o.x[4], epsilon, *self._saved(o)
-        written = [o.y[0], o.x[3], o.x[4], self.at(o, self.saved)]
-        return [self.call("BatchNormalizationForwardTraining", *operands, *statistics, written=written)]
+        written = [y, o.x[3], o.x[4], self.at(o, self.saved)]
+        training = self.call("BatchNormalizationForwardTraining", *operands, *statistics, written=written)
+        yield from self._turned(o, training, (o.x[0], x), (y, o.y[0]))
 
     def backward(self, o: Operands) -> Commands:
         if self.rows(o) == 1:
             return super().backward(o)
-        rows, results = (
-            self._image(o),
-            [ref or self.at(o, spare) for ref, spare in zip(o.dx, self.unwanted, strict=False)],
-        )
-        operands = _SPATIAL, *self.factors(), *self.factors(), rows, o.x[0], rows, o.dy[0], rows, results[0]
-        vectors = self._vector(o), o.x[1], *results[1:], self.problem.op.epsilon, *self._saved(o)
-        return [self.call("BatchNormalizationBackward", *operands, *vectors, written=results)]
+        result, *sums = (ref or self.at(o, spare) for ref, spare in zip(o.dx, self.unwanted, strict=False))
+        x, dy, dx, image = o.x[0], o.dy[0], result, self._image(o)
+        if self.turns:
+            x, dy, dx = (self.at(o, booking) for booking in (self.turned_x, *self.turned_gradients))
+        operands = _SPATIAL, *self.factors(), *self.factors(), image, x, image, dy, image, dx
+        vectors = self._vector(o), o.x[1], *sums, self.problem.op.epsilon, *self._saved(o)
+        call = self.call("BatchNormalizationBackward", *operands, *vectors, written=[dx, *sums])
+        return self._turned(o, call, (o.dy[0], dy), (dx, result))
+
+    def _turned(self, o: Operands, call: Command, before: tuple[Ref, Ref], after: tuple[Ref, Ref]) -> Commands:
+        """The call, between the copies that take its operand to channels first and its result back."""
+        if not self.turns:
+            return [call]
+        events, *pixels, channels = self.shape(o)
+        there = walks.transpose(self.family, (events, math.prod(pixels), channels), (0, 2, 1), *before)
+        return [there, call, walks.transpose(self.family, (events, channels, math.prod(pixels)), (0, 2, 1), *after)]
 
     def _image(self, o: Operands) -> cudnn.Descriptor:
-        """All rows as the pixels of one event, since cuDNN limits the number of events."""
-        return cudnn.image(self.dtype, (1, self.rows(o), 1, self.shape(o)[-1]))
+        """Unless they are turned, all rows are the pixels of one event, since cuDNN limits the number of events."""
+        shape = self.shape(o)
+        if not self.turns:
+            return cudnn.image(self.dtype, (1, self.rows(o), 1, shape[-1]))
+        sizes = shape[0], shape[-1], math.prod(shape[1:-1]), 1
+        return cudnn.tensor(self.dtype, sizes, dense(sizes))
 
     def _vector(self, o: Operands) -> cudnn.Descriptor:
         channels = self.shape(o)[-1]

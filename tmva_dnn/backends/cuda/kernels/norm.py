@@ -1,11 +1,13 @@
 """Batch normalisation along the last axis, and the column sums that its kernels also give."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ....graph import ops
 from ....schedule import Memory
-from ..commands import THREADS, Command, Ref, Shape
+from ..arrays import DeviceArray
+from ..commands import THREADS, Command, Ref, Shape, absolute
 from .base import Commands, Family, GpuKernel, Operands, kind_of
 
 
@@ -42,9 +44,24 @@ class Table:
         )
 
 
+class Parts(NamedTuple):
+    """Sums that another kernel leaves, and how many of them there are for a number of events."""
+
+    array: DeviceArray
+    counts: Callable[[int], int]
+
+
 class BatchNorm(GpuKernel):
+    """If it `takes_parts`, the convolutions next to it may be asked for its `moments` and its `gradient_parts`."""
+
     op = ops.BatchNorm
     can_slope = True
+    moments: Parts | None = None
+    gradient_parts: Parts | None = None
+
+    @property
+    def takes_parts(self) -> bool:
+        return type(self) is BatchNorm and not self.problem.has(5)
 
     def book(self, memory: Memory) -> None:
         problem = self.problem
@@ -60,15 +77,21 @@ class BatchNorm(GpuKernel):
         table, rows, parts = self.table, self.rows(o), self.at(o, self.sums)
         operands = dict(zip(("x", "gamma", "beta", "mean", "variance"), o.x, strict=False))
         operands |= {"y": o.y[0], "epsilon": self.problem.op.epsilon, **self._padding(o)}
-        if self.saved:
+        if self.moments:
+            operands |= {"about_zero": 1, **self._left(o, self.moments)}
+        elif self.saved:
             yield table.launch("sum_moments", rows, parts, table.part_count, x=o.x[0], **self._padding(o))
+        if self.saved:
             operands |= {"saved": self.at(o, self.saved), "momentum": self.momentum(o)}
         yield table.launch("normalise_batch" if self.saved else "normalise_running", rows, parts, **operands)
 
     def backward(self, o: Operands) -> Commands:
         table, rows, parts = self.table, self.rows(o), self.at(o, self.gradient_sums)
         operands = {"dy": o.dy[0], "x": o.x[0], "saved": self.at(o, self.saved), **self._padding(o)}
-        yield table.launch("sum_gradients", rows, parts, table.part_count, **operands)
+        if self.gradient_parts:
+            operands |= self._left(o, self.gradient_parts)
+        else:
+            yield table.launch("sum_gradients", rows, parts, table.part_count, **operands)
         operands |= {"gamma": o.x[1], "dx": o.dx[0], "dgamma": o.dx[1], "dbeta": o.dx[2]}
         yield table.launch("finish_gradients", rows, parts, sloped_kind=kind_of(self.slope or ops.IDENTITY), **operands)
 
@@ -78,6 +101,9 @@ class BatchNorm(GpuKernel):
     def momentum(self, o: Operands) -> float:
         events = self.shape(o)[0]
         return float(self.problem.op.momentum * events / max(o.batch, events))
+
+    def _left(self, o: Operands, parts: Parts) -> dict[str, Any]:
+        return {"parts": absolute(parts.array), "part_count": parts.counts(self.shape(o)[0])}
 
     def _padding(self, o: Operands) -> dict[str, Any]:
         return {"lengths": o.x[5], "steps": self.shape(o)[1]} if o.x[5] else {}

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ....graph import ops
 from ..commands import LibraryCall, Ref
 from ..libraries import cublas
-from .base import Commands, Family, Settings
+from .base import Commands, Family, ending_arguments
 from .norm import Table
-from .tiles import Sizes, Tiled, ending_arguments
+from .tiles import Sizes, Tiled
 
 _LARGE = 1 << 28
 """The multiply-adds from which cuBLAS is faster than our tiles, unless these use tensor cores at full precision."""
@@ -69,13 +69,6 @@ class Product:
             yield LibraryCall(multiply, (*operands, *result, step), [out])
         if sums := ending.pop("column_sums", None):
             yield from self.table.column_sums(sizes.depth, b.ref, scratch, sums, b.stride)
-        yield from finish(family, sizes.rows, self.columns, ending)
-
-
-def finish(family: Family, rows: int, columns: int, ending: Settings) -> Commands:
-    """Apply an ending in place to the sums that a library has left in `out`."""
-    if (
-        any(ending.get(name) for name in ("bias", "scale", "sloped"))
-        or ending.get("function", ops.IDENTITY) != ops.IDENTITY
-    ):
-        yield family.each("ending", "end", rows * columns, rows=rows, columns=columns, **ending_arguments(ending))
+        if any(map(ending.get, ("bias", "scale", "sloped"))) or ending.get("function", ops.IDENTITY) != ops.IDENTITY:
+            place = {"rows": sizes.rows, "columns": self.columns}
+            yield family.each("ending", "end", sizes.rows * self.columns, **place, **ending_arguments(ending))

@@ -64,11 +64,22 @@ class Cast(Strided):
 class Transpose(Strided):
     op = ops.Transpose
 
+    def book(self, memory: Memory) -> None:
+        """What suits tiles with one event suits them with any number."""
+        self.can_slope = bool(self._matrices(1))
+
     def forward(self, o: Operands) -> Commands:
         yield walks.transpose(self.family, self.shape(o), self.problem.op.order, o.x[0], o.y[0])
 
     def backward(self, o: Operands) -> Commands:
-        yield walks.transpose(self.family, self.result(o), self.problem.op.inverse.order, o.dy[0], o.dx[0])
+        if matrices := self._matrices(o.events):
+            yield walks.turn(self.family, matrices, o.dy[0], {"out": o.dx[0], **self.slope_arguments(o)})
+        else:
+            yield walks.transpose(self.family, self.result(o), self.problem.op.inverse.order, o.dy[0], o.dx[0])
+
+    def _matrices(self, events: int) -> tuple[int, int, int] | None:
+        """Of the gradient that arrives."""
+        return walks.as_matrices(self.family, self.problem.output.sized(events), self.problem.op.inverse.order)
 
 
 class Expand(Strided):

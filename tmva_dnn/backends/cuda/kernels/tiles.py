@@ -7,7 +7,7 @@ from ....graph import ops
 from ....schedule.memory import round_up
 from ..arrays import DeviceArray
 from ..commands import THREADS, Launch, Ref, Shape, absolute
-from .base import Commands, Family, Settings, function_arguments, function_literal
+from .base import Commands, Family, Settings, ending_arguments, function_literal
 
 _SETTINGS = "TILE_ROWS TILE_COLUMNS TILE_DEPTH WARPS_DOWN WARPS_ACROSS STAGES BLOCKS_PER_PROCESSOR WARP_GROUPS"
 _MOST_SCRATCH = 1 << 26
@@ -195,9 +195,3 @@ class Tiled:
             array = DeviceArray(family.backend.device, (tile.packed(sizes),), family.dtype)
             self._packed_constants[b] = array, packing(absolute(array)).once()
         return absolute(self._packed_constants[b][0]), self._packed_constants[b][1]
-
-
-def ending_arguments(ending: Settings) -> dict[str, Any]:
-    """For the kernels that are told their function when they run."""
-    fields = dict(ending)
-    return function_arguments(fields.pop("function", ops.IDENTITY)) | fields

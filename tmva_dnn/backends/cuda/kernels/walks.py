@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ....graph import FLOATS
+from ....graph import FLOATS, ops
 from .. import sources
 from ..arrays import dense
-from ..commands import Launch, Ref
-from .base import Family
+from ..commands import Launch, Ref, Shape
+from .base import Family, Settings, function_literal
 
 MOST_AXES = 8
+_TURNED_TILE = 1024
 Strides = Sequence[int]
 
 
@@ -56,8 +57,32 @@ def copy(
 
 
 def transpose(family: Family, shape: tuple[int, ...], order: Sequence[int], a: Ref, b: Ref) -> Launch:
+    if matrices := as_matrices(family, shape, order):
+        return turn(family, matrices, a, {"out": b})
     strides = dense(shape)
     return copy(family, [shape[axis] for axis in order], a, [strides[axis] for axis in order], b)
+
+
+def as_matrices(family: Family, shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, int, int] | None:
+    """The count, rows and columns, if the order only turns matrices that are large enough for `turn` to pay."""
+    first = next((place for place, axis in enumerate(order) if place != axis), 0)
+    split = order[first] if order else 0
+    sizes = math.prod(shape[:first]), math.prod(shape[first:split]), math.prod(shape[split:])
+    turns = list(order) == [*range(first), *range(split, len(shape)), *range(first, split)]
+    large = min(sizes[1:]) > 1 and 2 * math.prod(sizes[1:]) >= _TURNED_TILE
+    return sizes if turns and large and family.dtype in FLOATS else None
+
+
+def turn(family: Family, matrices: Sequence[int], a: Ref, ending: Settings) -> Launch:
+    """Transpose each of so many matrices with so many rows and columns, and apply an ending."""
+    count, columns, rows = matrices
+    narrow = next((size for size in (4, 16) if min(rows, columns) <= size), 32)
+    high, wide = (narrow, _TURNED_TILE // narrow)[:: 1 if rows < columns else -1]
+    fields = {**ending, "z": a, "rows": rows, "columns": columns, "out_stride": columns}
+    settings = {"HIGH": high, "WIDE": wide, "FUNCTION": function_literal(fields.pop("function", ops.IDENTITY))}
+    return family.launch(
+        "turning", "turn", Shape((count * -(-rows // high) * -(-columns // wide),)), settings, **fields
+    )
 
 
 def fill(family: Family, y: Ref, count: int, value: float = 0) -> Launch:
