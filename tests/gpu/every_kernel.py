@@ -1,5 +1,6 @@
 """Launches each of our kernels on small, odd sizes, for compute-sanitizer. It fails if one of them was left out."""
 
+import dataclasses
 import re
 
 from tmva_dnn.backends.cuda import sources
@@ -8,9 +9,10 @@ from tmva_dnn.backends.cuda.driver import open_device
 
 from ..contract.cases import CASES
 from ..contract.networks import STUDIES
+from ..contract.sequence_cases import recurrent_case
 from ..contract.sketch import Run, Sketch
 from ..contract.targets import Target, Variant
-from .test_kernels import dense_case
+from .test_kernels import dense_case, flattened_case, normalised_case, pooled_case
 
 CHOSEN = (
     *(
@@ -30,7 +32,10 @@ VARIANT = Variant(debug=False)
 
 def main():
     cases = [next(case for case in CASES if case.name.startswith(start)) for start in CHOSEN]
-    for case in [*cases, dense_case(2100, 70, 300)]:
+    cases += [dense_case(2100, 70, 300), normalised_case(9, (2, 11, 12)), flattened_case((3, 19, 17), 10)]
+    cases += [pooled_case("max", 4, (20, 7, 9), 8, 2, 2)]
+    cases += [dataclasses.replace(recurrent_case("lstm", 1501, 3, 5, 35, "r"), trains=False)]
+    for case in cases:
         sketch = Sketch(case, "float32", training=case.trains)
         Run(sketch, Target("cuda").backend(VARIANT), (sketch.data + sketch.weights) * case.trains, 1).results()
     for study in STUDIES:
@@ -39,8 +44,8 @@ def main():
 
     launched = {name for _, name in Modules.of(open_device(0))._functions}
     written = {name for path in sources.FOLDER.glob("*.cu") for name in re.findall(r"KERNEL (\w+)", path.read_text())}
-    only_behind_libraries_or_on_some_devices = {"end", "spread_forward", "spread_backward", "fill", "pack"}
-    assert written - launched <= only_behind_libraries_or_on_some_devices, written - launched
+    not_on_every_device = {"end", "spread_forward", "spread_backward", "fill", "pack", "sweep_tiled"}
+    assert written - launched <= not_on_every_device, written - launched
 
 
 if __name__ == "__main__":

@@ -17,16 +17,21 @@ WIDTHS = {"OUT_WIDTH": 4, "FUNCTION": TANH, "A_WIDTH": 4, "B_WIDTH": 4, "A_ALONG
 
 # Files that can share their settings share one run of nvcc.
 GROUPS = {
-    "activation batch dropout ending interpolate loss normalization update": {},
+    "activation batch dropout ending interpolate loss normalization turning update": {
+        "HIGH": 64,
+        "WIDE": 16,
+        "FUNCTION": TANH,
+    },
     "strided chain": CHAIN | {"RESULT": "int", "TOTAL": "double"},
-    "chain_training": CHAIN | {"THREADS": 512, "BLOCKS": 8, "LOSS": "SQUARED_ERROR", "RULE": "ADAM"},
+    "chain_training": CHAIN | {"EVENTS": 2, "PATCH_LIST": "0, 2", "LOSS": "SQUARED_ERROR", "RULE": "ADAM"},
     "sequence dense recurrent_spread": TILE | WIDTHS | CELLS | {"HIDDEN": 16},
     "convolution recurrent_steps": TILE
     | WIDTHS
     | WINDOWS
     | CELLS
     | {"GROUPS": 1, "POOL": "1, 1, 1", "PASS": "FORWARD"},
-    "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1},
+    "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1, "SUMS": 1},
+    "recurrent_tiled": CELLS | {"THREADS": 32, "HIDDEN": 7, "FEATURES": 3},
     "pool recurrent_resident": WINDOWS
     | CELLS
     | {
@@ -42,7 +47,7 @@ GROUPS = {
         "FEATURES": 2,
     },
 }
-TARGETS = {"sm_75": (0, 0, 0), "sm_90a": (3, 1, 1)}
+TARGETS = {"sm_75": (0, 0), "sm_90a": (3, 1)}
 
 
 def test_the_groups_cover_all_files():
@@ -53,7 +58,7 @@ def test_the_groups_cover_all_files():
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("group", GROUPS)
 def test_compiles(group, target, tmp_path):
-    hardware = dict(zip(("TENSOR_PRODUCTS", "WARP_GROUPS", "CLUSTERED"), TARGETS[target], strict=True))
+    hardware = dict(zip(("TENSOR_PRODUCTS", "WARP_GROUPS"), TARGETS[target], strict=True))
     lines = [f"#define {name} {value}" for name, value in ({"REAL": "float"} | hardware | GROUPS[group]).items()]
     lines += [f'#include "{family}.cu"' for family in group.split()]
     lines.append("template <int N, class... A> constexpr bool takes(void (*)(A...)) { return sizeof...(A) == N; }")

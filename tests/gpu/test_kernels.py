@@ -6,7 +6,7 @@ import pytest
 import tmva_dnn as td
 from tmva_dnn.graph import Window, ops
 
-from ..contract.dense_cases import dense
+from ..contract.dense_cases import batch_norm, dense
 from ..contract.image_cases import SAME, conv, conv_case
 from ..contract.networks import Study
 from ..contract.sequence_cases import recurrent_case
@@ -22,16 +22,41 @@ def dense_case(events, inputs, outputs):
 
 
 def pooled_case(kind, events, shape, filters, *pool):
+    """Among many maxima some are near ties, which would give another gradient than in float64."""
+
     def draw(s):
         y = conv(s, s.input(shape), filters, (SAME,) * len(pool), "tanh")
         return s.add(ops.Pool(kind, tuple(Window(size, size) for size in pool)), y)
 
-    return Case(f"conv-{events}x{filters}-then-{kind}pool", draw, events, trains=kind == "average")
+    return Case(f"conv-{events}x{filters}-then-{kind}pool", draw, events, trains=events < 10)
+
+
+def normalised_case(events, shape, shift=0):
+    def draw(s):
+        y = conv(
+            s, s.input(shape, change=lambda x: x + shift), 10, (Window(3), Window(3)), "identity" if shift else "tanh"
+        )
+        return conv(s, batch_norm(s, y, 1), 7, (SAME, SAME))
+
+    return Case(f"conv-{events}-batchnorm-conv", draw, events, slack=1 + shift)
+
+
+def flattened_case(shape, filters):
+    def draw(s):
+        y = conv(s, s.input(shape), filters, (SAME, SAME), "tanh")
+        return s.add(ops.Reshape((s.graph.types[y].shape[0], filters * shape[1] * shape[2])), y)
+
+    return Case(f"conv-{shape[0]}x{filters}-flattened", draw, 3)
 
 
 CASES = [
+    flattened_case((3, 19, 17), 10),
+    flattened_case((40, 5, 7), 70),
+    normalised_case(9, (2, 11, 12)),
+    normalised_case(3, (1, 9, 9), 30),
     pooled_case("max", 50, (32, 17, 16), 40, 2, 2),
     pooled_case("max", 3, (17, 9), 5, 2),
+    pooled_case("max", 4, (20, 7, 9), 8, 2, 2),
     pooled_case("average", 4, (20, 5, 9), 6, 2, 4),
     *(dense_case(*sizes) for sizes in ((2100, 520, 1000), (3001, 301, 299), (9000, 70, 30), (100, 2250, 100))),
     conv_case(40, (32, 18, 17), 32, (SAME, SAME), "tanh"),
@@ -41,6 +66,10 @@ CASES = [
     recurrent_case("gru_linear", 200, 5, 7, 333, "rif", direction="bidirectional"),
     recurrent_case("lstm", 700, 4, 15, 100, "r", sequence=False),
     recurrent_case("gru_linear", 700, 4, 6, 128, sequence=False),
+    recurrent_case("lstm", 1100, 4, 15, 100, "r", sequence=False),
+    recurrent_case("gru_linear", 2200, 3, 6, 128, "if"),
+    recurrent_case("lstm", 1061, 3, 9, 35, "rif", layers=2, direction="bidirectional", peepholes=True),
+    recurrent_case("rnn", 1061, 2, 70, 41, "r", direction="bidirectional_sum"),
     recurrent_case("lstm", 1100, 3, 20, 260, "rif", layers=2),
     recurrent_case("lstm", 9, 3, 5, 900, "rif", direction="reverse"),
     recurrent_case("gru_linear", 9, 3, 5, 1000, "rif"),
@@ -55,6 +84,19 @@ def test_large(case, gpu):
             check_training(case, sketch, Run(sketch, backend, sketch.data + sketch.weights, 3), variant)
         sketch = Sketch(case, variant.dtype, packed=True)
         assert_close(infer(sketch, backend.engine(sketch.graph)), expected_inference(case), variant)
+
+
+def test_training_fuses_batch_norm_sums_and_maxima_into_convolutions(device):
+    from tmva_dnn.backends.cuda.kernels.norm import BatchNorm
+
+    def kernels(case):
+        sketch = Sketch(case, "float32", training=True)
+        return Run(sketch, Target("cuda").backend(PLAIN), sketch.data + sketch.weights).passes.program.plan.kernels
+
+    norm = next(kernel for kernel in kernels(normalised_case(9, (2, 11, 12))) if isinstance(kernel, BatchNorm))
+    assert norm.moments and norm.gradient_parts
+    ops_left = {type(kernel.problem.op) for kernel in kernels(pooled_case("max", 4, (20, 7, 9), 8, 2, 2))}
+    assert (ops.Pool not in ops_left) == (Target("cuda").backend(PLAIN).tensor_products("float32") == 3)
 
 
 def relative_error(gpu, **options):
@@ -85,14 +127,15 @@ def test_infinite_and_extreme_inputs_give_what_plain_arithmetic_gives(events, wi
 
 STUDIES = [
     Study(
-        "resident-cluster",
+        "resident-dropout",
         [td.Dense(64, "tanh"), td.Dropout(0.2), td.Dense(50, "gelu"), td.Dense(4)],
         (7,),
         "multiclass",
         batch=128,
     ),
-    Study("resident-grid", [*[td.Dense(19, "tanh")] * 4, td.Dense(2, bias=False)], (19,), "regression", batch=300),
+    Study("resident-odd", [*[td.Dense(19, "tanh")] * 4, td.Dense(2, bias=False)], (19,), "regression", batch=300),
     Study("resident-many", [*[td.Dense(64, "tanh")] * 3, td.Dense(1)], (3,), batch=600),
+    Study("resident-wide", [td.Dense(203, "tanh"), td.Dense(181, "tanh"), td.Dense(1)], (3,), batch=5),
 ]
 
 

@@ -59,6 +59,29 @@ def test_repeated_predictions_follow_their_inputs(name, gpu):
         assert_close({"y": net.predict(x)}, {"y": reference.predict(x)}, seed)
 
 
+def test_replayed_calls_read_the_lengths_and_events_of_each_call(gpu):
+    """The arrays' addresses come again and again, as they do in a loop."""
+    from tmva_dnn.backends.cuda.arrays import DeviceArray
+    from tmva_dnn.backends.cuda.driver import open_device
+
+    net, reference = (td.Network(*NETWORKS["replayed"], architecture=name, debug=False) for name in (gpu, "numpy"))
+    for seed, dtype in enumerate(["int32"] * 60 + ["int64", "int32"] * 3):
+        random = np.random.default_rng(seed)
+        x, lengths = random.standard_normal((20, 4, 3), np.float32), random.integers(-2, 7, 20).astype(dtype)
+        y = net.predict(*(DeviceArray.of(open_device(0), array) for array in (x, lengths)))
+        assert_close({"y": np.asarray(y)}, {"y": reference.predict(x, lengths.clip(0, 4))}, seed)
+    assert all(call._replays for call in net._device_shortcut.__self__._calls.values())
+    with pytest.raises(td.ShapeError, match="lengths"):
+        net.predict(*(DeviceArray.of(open_device(0), array) for array in (x, lengths[:5])))
+    assert_close({"y": np.asarray(net.predict(DeviceArray.of(open_device(0), x)))}, {"y": reference.predict(x)}, "")
+
+
+def test_weights_that_overflow_in_the_last_step_are_noticed(gpu):
+    net, x = td.Network([td.Dense(1)], (2,), "regression", architecture=gpu), np.full((4, 2), 1e3, np.float32)
+    with pytest.raises(td.DivergenceError):
+        net.fit(x, np.full(4, 1e9), epochs=1, optimizer=td.SGD(1e30), validation=None, progress=False)
+
+
 def test_a_command_waits_only_for_those_that_touch_its_memory(device):
     from tmva_dnn.backends.cuda.commands import LibraryCall
     from tmva_dnn.backends.cuda.replay import predecessors
