@@ -14,6 +14,8 @@ import torch
 from ..peers import pytorch
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # The workers take the cores.
+torch._dynamo.config.recompile_limit = 256  # Each network counts as a recompilation, and must not stay eager.
 torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
@@ -29,7 +31,14 @@ def _clocked(epoch):
     return train
 
 
-class Ours:
+class Contender:
+    compiles = False
+
+    def resume(self, workload):
+        """Bring back the process's settings, which preparing another workload may have changed."""
+
+
+class Ours(Contender):
     """Through `fit` and `predict` alone. An epoch's time is the one in the history, which includes its shuffling."""
 
     def __init__(self, architecture):
@@ -56,10 +65,15 @@ def _on_device(workload, x, **layout):
     return [torch.from_numpy(x).cuda().contiguous(**layout), *lengths]
 
 
-class PyTorch:
-    """A whole step is one CUDA graph, with a fused optimiser where there is one and cuDNN's autotuning."""
+class PyTorch(Contender):
+    """A whole step is one CUDA graph, with a fused optimiser where there is one and cuDNN's autotuning.
 
-    def __init__(self, channels_last=False):
+    With a `mode`, the graph holds what torch.compile makes of the network and its loss. So "default" is what
+    "reduce-overhead" does, but with the optimiser in the graph too.
+    """
+
+    def __init__(self, channels_last=False, mode=None):
+        self.mode, self.compiles = mode, bool(mode)
         self.layout = {"memory_format": torch.channels_last} if channels_last else {}
 
     def trainer(self, workload, x, y, batch):
@@ -74,11 +88,15 @@ class PyTorch:
         order = torch.arange(len(x), device="cuda").reshape(-1, batch)
         turn, total = torch.zeros(1, dtype=torch.long, device="cuda"), torch.zeros((), device="cuda")
 
+        @self._compiled
+        def objective(rows):
+            return loss_of(model(*(column[rows] for column in columns)), y[rows])
+
         def step():
             rows = order.index_select(0, turn)[0]
             optimizer.zero_grad()
             with torch.device("cuda"):
-                loss = loss_of(model(*(column[rows] for column in columns)), y[rows])
+                loss = objective(rows)
             loss.backward()
             optimizer.step()
             total.add_(loss.detach())
@@ -104,8 +122,11 @@ class PyTorch:
         model = pytorch.network(workload).cuda().to(**self.layout).eval()
         columns, output = _on_device(workload, x, **self.layout), pytorch._OUTPUTS[workload.task]
         with torch.no_grad(), torch.device("cuda"):
-            graph, y = _captured(lambda: output(model(*columns)))
-        return graph.replay, lambda _, memory=(model, columns): y.cpu().numpy()
+            graph, y = _captured(function := self._compiled(lambda: output(model(*columns))))
+        return graph.replay, lambda _, memory=function: y.cpu().numpy()
+
+    def _compiled(self, function):
+        return torch.compile(function, dynamic=False, mode=self.mode, disable=not self.compiles)
 
 
 def _captured(function, reset=lambda: None):
@@ -120,8 +141,10 @@ def _captured(function, reset=lambda: None):
     return graph, result
 
 
-class Jax:
+class Jax(Contender):
     """An epoch is one compiled scan."""
+
+    compiles = True
 
     def __init__(self):
         import jax
@@ -131,6 +154,9 @@ class Jax:
         jax.config.update("jax_platforms", "cuda")
         jax.config.update("jax_default_matmul_precision", "highest")
         self.jax, self.xla = jax, xla
+
+    def resume(self, workload):
+        self.jax.config.update("jax_enable_x64", workload.dtype == "float64")
 
     def trainer(self, workload, x, y, batch):
         train = self.xla.trainer(workload, x, y, batch, None)
