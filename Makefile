@@ -4,13 +4,13 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := $(abspath $(VENV))/bin/python -m
 NATIVE := $(wildcard $(addprefix tmva_dnn/backends/cpu/native/*.,pyx pxi pxd h))
-SANITIZED := build/sanitized
 SANITIZERS := -fsanitize=address,undefined
+SANITIZED := CC=gcc LDFLAGS="$(SANITIZERS)" TMVA_DNN_CFLAGS="-O1 -g1 $(SANITIZERS) -fno-sanitize-recover=all"
 
 # cython-lint starts pycodestyle by name.
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint bench sweep sanitize clean
+.PHONY: demo test lint bench sweep sanitize amx-model clean
 .PRECIOUS: $(VENV)/%.extra
 
 demo: $(VENV)/all.extra
@@ -32,15 +32,25 @@ bench: $(VENV)/bench.extra
 sweep: $(VENV)/bench.extra
 	$(RUN) pytest -q bench/test_sweep.py --benchmark-quiet $(ARGS)
 
-# The contract suite on a second build, with AddressSanitizer and UBSan. Needs gcc on Linux.
+# Installs a second build into the folder $(1), beside a copy of the tests, with the environment $(2).
+define second_build
+	rm -rf $(1) && mkdir -p $(1)/source
+	cp -r setup.py pyproject.toml README.md tmva_dnn cuda_src $(1)/source
+	cp -r tests pyproject.toml $(1)
+	$(2) $(RUN) pip install --no-deps --target $(1) $(1)/source
+endef
+
+# The contract suite with AddressSanitizer and UBSan. Needs gcc on Linux.
 sanitize: $(VENV)/test.extra
-	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)/source
-	cp -r setup.py pyproject.toml README.md tmva_dnn cuda_src $(SANITIZED)/source
-	cp -r tests pyproject.toml $(SANITIZED)
-	CC=gcc LDFLAGS="$(SANITIZERS)" TMVA_DNN_CFLAGS="-O1 -g1 $(SANITIZERS) -fno-sanitize-recover=all" \
-		$(RUN) pip install --no-deps --target $(SANITIZED) $(SANITIZED)/source
-	cd $(SANITIZED) && LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 \
+	$(call second_build,build/sanitized,$(SANITIZED))
+	cd build/sanitized && LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 \
 		TMVA_DNN_REQUIRE=cpu $(RUN) pytest -q --capture=sys tests/contract -k cpu $(ARGS)
+
+# The tests of AMX with its instructions done in software. Needs AVX-512.
+amx-model: $(VENV)/test.extra
+	$(call second_build,build/amx-model,TMVA_DNN_CFLAGS="-include $(abspath tests/amx_model.h)")
+	cd build/amx-model && OPENBLAS_NUM_THREADS=1 TMVA_DNN_REQUIRE=cpu \
+		$(RUN) pytest -q tests/test_amx.py tests/test_int8.py tests/contract -k "test_amx or cpu-amx" $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info $(VENV)/built tmva_dnn/backends/cpu/native/*.so

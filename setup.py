@@ -43,7 +43,7 @@ def extension(name: str, source: Path, flags: list[str], depends: Path) -> Exten
         f"{PACKAGE}.{name}",
         [str(source)],
         include_dirs=[str(NATIVE), numpy.get_include()],
-        depends=[str(NATIVE / "simd.h"), str(depends)],
+        depends=[*map(str, NATIVE.glob("*.h")), str(depends)],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_25_API_VERSION")],
         extra_compile_args=[*FLAGS, *flags, *shlex.split(os.environ.get("TMVA_DNN_CFLAGS", ""))],
         extra_link_args=["-pthread"],

@@ -123,6 +123,19 @@ def _tiled_cases():
         yield conv_case((1, 2, 9)[i % 3], shape, filters, windows, ("tanh", None)[i % 2])
 
 
+def _sliding_cases():
+    """Without a stride and with less padding than the kernel, as the matrix unit takes them."""
+    random = np.random.default_rng(4)
+    for i, (channels, filters) in enumerate(
+        ((1, 1), (3, 17), (16, 32), (17, 15), (33, 48), (49, 70), (64, 33), (9, 5))
+    ):
+        kernels = random.integers(1, (6, 3), (1 + (i % 3 > 0), 2))
+        windows = [Window(k, 1, d, *random.integers(0, (k - 1) * d + 1, 2)) for k, d in kernels]
+        sizes = [w.extent + int(random.integers(0, 45 if i == 5 else 12)) for w in windows]
+        yield conv_case(1 + i % 4, (channels, *sizes), filters, windows, ("tanh", None, "relu")[i % 3])
+
+
 CONVOLUTIONS = list(_conv_cases())
 TILED = list(_tiled_cases())
-CASES = [*CONVOLUTIONS, *TILED, *_pool_cases(), *_chain_cases()]
+SLIDING = list(_sliding_cases())
+CASES = [*CONVOLUTIONS, *TILED, *SLIDING, *_pool_cases(), *_chain_cases()]

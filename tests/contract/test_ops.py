@@ -9,7 +9,7 @@ import pytest
 from tmva_dnn.graph import ops
 
 from .cases import CASES, TRAINED
-from .image_cases import CONVOLUTIONS, TILED
+from .image_cases import CONVOLUTIONS, SLIDING, TILED
 from .sketch import Run, Sketch, infer
 from .targets import CPU_TARGETS, EXACT, REFERENCE, Variant, assert_close
 
@@ -91,10 +91,16 @@ def check_nan_stays_in_its_event(sketch, engine, clean):
 @pytest.mark.parametrize("target", CPU_TARGETS, ids=str, indirect=True)
 @pytest.mark.parametrize(
     ("case", "algorithm"),
-    [*itertools.product(CONVOLUTIONS, ["im2col", "padded", "implicit"]), *itertools.product(TILED, ["winograd"])],
+    [
+        *itertools.product(CONVOLUTIONS, ["im2col", "padded", "implicit"]),
+        *itertools.product(TILED, ["winograd"]),
+        *itertools.product(SLIDING, ["amx"]),
+    ],
     ids=str,
 )
 def test_algorithms(case, algorithm, target):
+    if algorithm == "amx" != target.instruction_set:
+        pytest.skip("it needs the matrix unit")
     options = dict.fromkeys(("conv_forward", "conv_backward_data", "conv_backward_filter"), algorithm)
     backend = target.backend(Variant(threads=2), **options)
     sketch = Sketch(case, "float32", training=True)

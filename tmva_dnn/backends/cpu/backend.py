@@ -23,9 +23,12 @@ class CpuBackend(Backend):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        options.allow(self.name, device=(None,), precision=("full",))
-        options.allow_convolutions(self.name, *ALGORITHMS)
+        options.allow(self.name, device=(None,), precision=("full", "bf16"))
+        options.allow_convolutions(self.name, *ALGORITHMS, "amx")
         self.instruction_set = instruction_sets.chosen()
+        if self.instruction_set != "amx":
+            options.allow("cpu without AMX", precision=("full",))
+            options.allow_convolutions("cpu without AMX", *ALGORITHMS)
         self.threads = options.threads or threads.available()
         if self.threads > (most := instruction_sets.runtime().MOST_THREADS):
             raise OptionError(f"threads must be at most {int(most)}, not {self.threads}")

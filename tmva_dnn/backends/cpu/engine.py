@@ -25,7 +25,8 @@ _TEAM_WEIGHT_BYTES = 1 << 21
 
 def chunk_events(graph: Graph) -> int:
     """As many events as keep the activations in cache, or more if it takes that to pay for reading the weights."""
-    largest = max((tensor.nbytes(1) for tensor in graph.types.values() if tensor.per_event), default=1)
+    made = (tensor for name, tensor in graph.types.items() if tensor.per_event and name not in graph.inputs)
+    largest = max((tensor.nbytes(1) for tensor in made), default=1)
     weights = sum(array.nbytes for array in graph.arrays.values())
     return min(max(max(_CHUNK_BYTES, weights) // (2 * largest + 1), _FEWEST), _MOST)
 

@@ -4,11 +4,14 @@ import functools
 import importlib
 import importlib.util
 import os
+from pathlib import Path
 from typing import Any
 
 from ...errors import ArchitectureError, OptionError, one_of
 
-_BEST_FIRST = ("avx512", "avx2", "baseline")
+_BEST_FIRST = ("amx", "avx512", "avx2", "baseline")
+_BUILDS = {"amx": "avx512"}  # the AVX-512 kernels use the matrix unit when they are told to
+_HYPERTHREADS = Path("/sys/devices/system/cpu/smt/active")
 
 
 @functools.cache
@@ -21,9 +24,15 @@ def runtime() -> Any:
         ) from error
 
 
+@functools.cache
+def _features() -> set[str]:
+    found: set[str] = runtime().features()
+    return found
+
+
 def usable() -> list[str]:
     """The instruction sets that were built and that this processor has, best first."""
-    present = {*runtime().features(), "baseline"}
+    present = {*_features(), "baseline"}
     return [name for name in _BEST_FIRST if name in present and _built(name)]
 
 
@@ -37,15 +46,29 @@ def chosen() -> str:
     return asked or found[0]
 
 
+def cuts_float32() -> bool:
+    """Whether float32 products go to the matrix unit. It is the slower one on a core that runs a second thread."""
+    return bool(os.environ.get("TMVA_DNN_ISA")) or not _has_hyperthreads()
+
+
+@functools.cache
+def _has_hyperthreads() -> bool:
+    return _HYPERTHREADS.exists() and _HYPERTHREADS.read_text().strip() == "1"
+
+
 def has_vnni(instruction_set: str) -> bool:
-    return f"{instruction_set}_vnni" in runtime().features()
+    return f"{_build(instruction_set)}_vnni" in _features()
 
 
 @functools.cache
 def kernels(instruction_set: str, dtype: str) -> Any:
-    return importlib.import_module(f"{__package__}.native.{instruction_set}_{dtype}")
+    return importlib.import_module(f"{__package__}.native.{_build(instruction_set)}_{dtype}")
+
+
+def _build(instruction_set: str) -> str:
+    return _BUILDS.get(instruction_set, instruction_set)
 
 
 @functools.cache
 def _built(name: str) -> bool:
-    return importlib.util.find_spec(f"{__package__}.native.{name}_float32") is not None
+    return importlib.util.find_spec(f"{__package__}.native.{_build(name)}_float32") is not None

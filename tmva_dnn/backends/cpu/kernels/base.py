@@ -92,6 +92,15 @@ class CpuKernel(Kernel):
     def itemsize(self) -> int:
         return np.dtype(self.dtype).itemsize
 
+    @property
+    def cut(self) -> int:
+        """How operands are cut for the matrix unit, if they are."""
+        if self.backend.instruction_set != "amx" or self.real != "float32":
+            return int(self.native.UNCUT)
+        if self.backend.options.precision == "bf16":
+            return int(self.native.PAIRS)
+        return int(self.native.PIECES if instruction_sets.cuts_float32() else self.native.UNCUT)
+
     def forward(self, o: Operands) -> list[Command]:
         raise NotImplementedError
 

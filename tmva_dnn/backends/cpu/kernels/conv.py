@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,12 @@ from ....records import Array
 from ....schedule import Booking, Memory
 from ....schedule.memory import round_up
 from ...options import LimitError
-from . import conv_tables
+from . import conv_amx, conv_tables, conv_tiles
 from .base import Command, Fields, Operands, address, extent
 from .pool import OnImages, two_axes
 
 ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
-_TILE_BYTES = 1 << 18  # of a block of tiles, transformed
-FEWEST_TILED_CHANNELS = 12
+_PIXELS_AT_ONCE = 96  # of small images that are read in place, so that strips can run across events
 _NO_SOURCE = conv_tables.Source([], [], 0, 0, 0, 0, 0)
 _PASSES = ("forward", "backward_data", "backward_filter")
 
@@ -31,6 +31,7 @@ class _Pass(NamedTuple):
     source: conv_tables.Source
     depth: int
     columns: int
+    sliding: conv_amx.Sliding | None
 
 
 class Conv(OnImages):
@@ -42,7 +43,8 @@ class Conv(OnImages):
         self.windows, self.x_shape = two_axes(op.windows, problem.input(0))
         self.z_shape = two_axes(op.windows, self.z)[1]
         self.constant = problem.constants[1]
-        self.tiles = math.prod(-(-size // 2) for size in self.z_shape[:2])
+        events = problem.capacity / self.backend.threads if self.constant is None else None
+        self.tiles = conv_tiles.Tiles.best(self.x_shape[2], self.z_shape, self.native.VECTOR_LANES, events)
         needed = (True, problem.wants(0), bool(problem.gradients))
         choices = [
             [self._pass(name, algorithm) for algorithm in self._algorithms(name)]
@@ -109,30 +111,51 @@ class Conv(OnImages):
         def transform(target: int) -> None:
             direct = np.empty(size, self.dtype)
             pack(address(direct))
-            native.pack_tiled(chosen.depth // 9, chosen.columns, address(direct), target)
+            native.pack_tiled(self.tiles.side, chosen.depth // 9, chosen.columns, address(direct), target)
+
+        def cut(target: int) -> None:
+            native.cut_constant_taps(tables["sliding"], tables["b"], target)
 
         fields["weight"] = 0
         if chosen.algorithm == "winograd":
-            tables["tiling"]["weights"] = self.prepacked(weight, (weight.shape, "winograd"), size // 9 * 16, transform)
+            layout = weight.shape, "winograd", self.tiles.side
+            tables["tiling"]["weights"] = self.prepacked(weight, layout, self.tiles.sizes(0)["weights"], transform)
         else:
             tables["b"] = self.prepacked(weight, (weight.shape, groups), size, pack)
+        if chosen.sliding:
+            size = chosen.sliding.sizes(False)["weights"]
+            tables["sliding"]["weights"] = self.prepacked(weight, (weight.shape, "amx", size), size, cut)
 
     def _algorithms(self, name: str) -> list[str]:
         """Those that may be used, fastest first."""
         asked, groups = getattr(self.backend.options, f"conv_{name}"), self.problem.op.groups
-        tileable = groups == 1 and all((w.kernel, w.stride, w.dilation) == (3, 1, 1) for w in self.windows)
+        tileable = conv_tiles.fits(self.windows, groups)
         if asked == "winograd" and not tileable:
             raise OptionError(f"conv_{name}='winograd' needs a 3 x 3 kernel with no stride, dilation or groups")
+        slidable = self.dtype == "float32" and conv_amx.fits(self.windows, groups)
+        if asked == "amx" and not slidable:
+            raise OptionError(f"conv_{name}='amx' needs float32, no stride or groups, and less padding than the kernel")
         if asked != "auto" or self.backend.lean:
             return ["implicit" if asked == "auto" else asked]
         channels = (self.z_shape if name == "backward_data" else self.x_shape)[2] // groups
         direct = ["implicit"] if channels >= 32 else ["padded", "implicit"]
         if name == "backward_filter" and channels * self.windows[1].kernel < 8:
             direct.insert(0, "im2col")
-        # Tiles must pay for their transforms, for those of the weights, and for reading 16 matrices in place of 9.
-        shared = self.tiles * (1 if self.constant is not None else self.problem.capacity / self.backend.threads)
-        pays = channels >= FEWEST_TILED_CHANNELS and min(self.z_shape[:2]) >= 4 and shared >= 9
-        return ["winograd", *direct] if tileable and pays else direct
+        gain = self._tiles(name).gain() if tileable else 0
+        vectors = ["winograd", *direct] if gain > 1 else direct
+        if slidable and self.cut and self._sliding(name).pays(28 * max(1, 0.85 * gain)):
+            return ["amx", *vectors]
+        return vectors
+
+    def _tiles(self, name: str) -> conv_tiles.Tiles:
+        read, written = self._shapes(name)
+        return replace(self.tiles, channels=read[2], written=written)
+
+    def _sliding(self, name: str) -> conv_amx.Sliding:
+        """Both gradients slide over dz."""
+        shapes = self._shapes("forward" if name == "forward" else "backward_data")
+        rounded = self.backend.options.precision == "bf16"
+        return conv_amx.Sliding(self.windows, *shapes, backward=name != "forward", rounded=rounded)
 
     def _shapes(self, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The images that a pass slides over and writes; for the weight gradient, those of the forward pass."""
@@ -144,9 +167,11 @@ class Conv(OnImages):
         read, written = self._shapes(name)
         source = _NO_SOURCE
         if algorithm != "winograd":
-            source = conv_tables.source(algorithm, list(map(axis, self.windows, self.x_shape)), kernel, read, groups)
+            direct = "implicit" if algorithm == "amx" else algorithm
+            source = conv_tables.source(direct, list(map(axis, self.windows, self.x_shape)), kernel, read, groups)
         depth = math.prod(written[:2]) if name == "backward_filter" else math.prod(kernel) * read[2] // groups
-        return _Pass(algorithm, source, depth, written[2] // groups)
+        sliding = self._sliding(name) if algorithm == "amx" else None
+        return _Pass(algorithm, source, depth, written[2] // groups, sliding)
 
     def _packed_size(self, chosen: _Pass) -> int:
         size: int = self.problem.op.groups * chosen.depth * round_up(chosen.columns, self.native.VECTOR_LANES)
@@ -156,19 +181,20 @@ class Conv(OnImages):
         def scratch(name: str, size: int, during: Any = "forward") -> Booking | None:
             return memory.scratch(name, (size,), self.dtype, during=during, private=True) if size else None
 
-        lanes, self.scratch = self.native.VECTOR_LANES, {}
-        tile_bytes = 16 * (self.x_shape[2] + self.z_shape[2]) * self.itemsize
-        tiled = any(chosen.algorithm == "winograd" for chosen in self.passes.values())
-        self.block = min(max(_TILE_BYTES // tile_bytes // 24 * 24, 48), self.tiles * self.problem.capacity)
-        self.at_once = max(1, self.block // self.tiles) if tiled else 1
+        algorithms, capacity = {chosen.algorithm for chosen in self.passes.values()}, self.problem.capacity
+        self.scratch, self.block = {}, min(self.tiles.block(self.itemsize), self.tiles.count * capacity)
+        self.at_once = 1
+        if "winograd" in algorithms:
+            self.at_once = max(1, self.block // self.tiles.count)
+        elif "implicit" in algorithms and not self.backend.lean:
+            self.at_once = max(1, min(capacity, _PIXELS_AT_ONCE // math.prod(self.z_shape[:2])))
         for name, chosen in self.passes.items():
             packed, constant = self._packed_size(chosen), name == "forward" and self.constant is not None
             sizes = {"staging": chosen.source.staging_size, "b": 0 if constant else packed}
             if chosen.algorithm == "winograd":
-                channels, filters = (shape[2] for shape in self._shapes(name))
-                sizes["inputs"] = self.block * (16 * round_up(channels, lanes) + lanes)
-                sizes["outputs"] = 16 * (self.block * round_up(filters, lanes) + lanes)
-                sizes["weights"] = 0 if constant else 16 * channels * round_up(filters, lanes)
+                sizes |= self._tiles(name).sizes(self.block) | ({"weights": 0} if constant else {})
+            if chosen.sliding:
+                sizes |= chosen.sliding.sizes(name == "backward_filter") | ({"weights": 0} if constant else {})
             dz_is_a_panel = (
                 packed == math.prod(self.z_shape) and self.z_shape[2] == chosen.columns <= self.native.PANEL_COLUMNS
             )
@@ -197,7 +223,16 @@ class Conv(OnImages):
             "staging_size": scratch["staging"].nbytes // self.itemsize if scratch["staging"] else 0,
             "b": o.at(scratch["b"]),
             "tiling": self._tiling(o, name),
+            "sliding": self._sliding_fields(o, name),
         }
+
+    def _sliding_fields(self, o: Operands, name: str) -> Fields:
+        fields: Fields = dict(self.native.NO_SLIDING)
+        if sliding := self.passes[name].sliding:
+            fields |= sliding.fields() | {part: o.at(self.scratch[name].get(part)) for part in conv_amx.BUFFERS}
+            fields["cut"] = self.native.ROUNDED if sliding.rounded else self.native.PIECES
+            fields["offsets"] = self.table(sliding.offsets)
+        return fields
 
     def _tiling(self, o: Operands, name: str) -> Fields:
         (read, written), scratch = self._shapes(name), self.scratch[name]
@@ -208,6 +243,7 @@ class Conv(OnImages):
             **dict(zip(("height", "width", "filters"), written, strict=True)),
             **dict(zip(("top", "left"), padding, strict=True)),
             **{part: o.at(scratch.get(part)) for part in ("inputs", "outputs", "weights")},
+            "side": self.tiles.side,
             "cold": bool(self.problem.gradients),
         }
 

@@ -31,6 +31,11 @@ class Run(NamedTuple):
     links: list[tuple[int, int]]
 
 
+def pitch(across: Window, width: int) -> int:
+    """From row to row of a flat image, where the padding behind one row is also that in front of the next."""
+    return max(width + max(across.before, across.after), across.outputs(width))
+
+
 def forward_axis(window: Window, size: int) -> Axis:
     return [
         [(tap, window.source(output, tap)) for tap in range(window.kernel)] for output in range(window.outputs(size))

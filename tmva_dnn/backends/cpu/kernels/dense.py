@@ -28,8 +28,12 @@ class Dense(CpuKernel):
             (rows, self.outputs, self.inputs, False),
             (self.inputs, rows, self.outputs, True),
         ]
+        shapes = shapes if problem.gradients else shapes[:1]
+        self.on_unit = any(self.native.cut_pays(self.cut, m, n, depth, False) for m, depth, n, _ in shapes)
+        self.name += ", AMX" * self.on_unit
         sizes = [0]
-        for count, depth, columns, transposed in shapes if problem.gradients else shapes[:1]:
+        for count, depth, columns, transposed in shapes:
+            sizes.append(self.on_unit * self.native.cut_scratch(self.cut, count, depth))
             if self.constant is None or problem.gradients:
                 sizes.append(min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS))
             sizes.append(self.sparse * self.native.sparse_scratch(count, depth, columns, transposed))
@@ -67,6 +71,7 @@ class Dense(CpuKernel):
             "together": self.together,
             "packed": False,
             "sparse": self.sparse,
+            "cut": self.cut if self.on_unit else self.native.UNCUT,
             "x": o.inputs[0],
             "weight": o.inputs[1],
             "bias": o.inputs[2],

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ....graph import Graph, Node, Tensor, Window, known, ops
 from ....schedule import Memory
 from ...base import Problem
+from . import conv_tables, conv_tiles
 from .base import Command, CpuKernel, Operands, Target, extent
-from .conv import FEWEST_TILED_CHANNELS
 from .pool import Pool, two_axes
 
 _TRANSPOSITION = 110  # the cost of a square of vectors, in multiply-adds of a vector
@@ -17,11 +17,6 @@ def _geometry(windows: Sequence[Window], image: Tensor) -> tuple[Window, Window,
     """Both windows, the channels, the height and the width."""
     (down, across), (height, width, channels) = two_axes(windows, image.shaped(1, *image.shape[2:], image.shape[1]))
     return down, across, channels, height, width
-
-
-def _pitch(across: Window, width: int) -> int:
-    """The padding behind one row is also that in front of the next."""
-    return max(width + max(across.before, across.after), across.outputs(width))
 
 
 def _fits(op: ops.Conv | ops.Pool) -> bool:
@@ -46,11 +41,10 @@ def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
         return -(-count // lanes)
 
     filters, depth = known(graph.types[str(node.inputs[1])].shape[-1]), down.kernel * across.kernel * channels
-    tiled = (down.extent, across.extent, depth) == (3, 3, 9 * channels) and channels >= FEWEST_TILED_CHANNELS
-    by_pixels = (
-        rows * columns * vectors(filters) * (depth * (0.65 if tiled else 1) * (1.12 if filters <= lanes else 1) + 4)
-    )
-    by_planes = vectors(rows * _pitch(across, width)) * depth * max(1.15 * filters, 4)
+    by_pixels = conv_tiles.direct_cost(down.kernel * across.kernel, channels, (rows, columns, filters), lanes)
+    if conv_tiles.fits((down, across), op.groups):
+        by_pixels /= max(1, conv_tiles.Tiles.best(channels, (rows, columns, filters), lanes, None).gain())
+    by_planes = vectors(rows * conv_tables.pitch(across, width)) * depth * max(1.15 * filters, 4)
     by_planes += 4 * (channels * height * vectors(width) + filters * rows * vectors(columns))
     by_planes += _TRANSPOSITION / 2 * vectors(filters) * vectors(rows * columns)
     turning = _TRANSPOSITION * vectors(channels) * vectors(height * width) * (channels > 1)
@@ -67,7 +61,7 @@ class PlaneConv(CpuKernel):
 
     def book(self, memory: Memory) -> None:
         down, across, channels, height, width = _geometry(self.problem.op.windows, self.problem.input(0))
-        pitch, lanes = _pitch(across, width), self.native.VECTOR_LANES
+        pitch, lanes = conv_tables.pitch(across, width), self.native.VECTOR_LANES
         self.plane = (down.before + height + down.after) * pitch + across.before + across.after
         self.staging = memory.scratch("staging", (channels * self.plane + lanes,), self.dtype, private=True)
         sums = known(self.problem.output.shape[1]) * (down.outputs(height) * pitch + lanes) + lanes
@@ -75,7 +69,7 @@ class PlaneConv(CpuKernel):
 
     def forward(self, o: Operands) -> list[Command]:
         down, across, channels, height, width = _geometry(self.problem.op.windows, self.problem.input(0))
-        pitch, filters = _pitch(across, width), known(self.problem.output.shape[1])
+        pitch, filters = conv_tables.pitch(across, width), known(self.problem.output.shape[1])
         # (count, stride in the weights, stride in the planes) of the three sums; a segment takes the longest.
         *outer, (depth, a_step, b_step) = sorted(
             [

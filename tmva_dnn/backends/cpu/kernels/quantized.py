@@ -31,11 +31,18 @@ class Int8Recurrent(Recurrent):
             return "its weights are not constant"
         return super().declines(problem, backend)
 
+    @property
+    def cut(self) -> int:
+        return int(self.native.WORDS if self.backend.instruction_set == "amx" else self.native.UNCUT)
+
     def book(self, memory: Memory) -> None:
         super().book(memory)
         self.name = f"int8 {self.name}" + ", VNNI" * self.vnni
         size = self.block * self.span * (max(*self.inputs, self.problem.op.hidden) // 4 + 2) + self.native.VECTOR_LANES
         self.scratch["coded"] = self.book_both(memory, "coded", (size,))
+
+    def _depth(self, terms: int) -> int:
+        return -(-terms // 4) + 1
 
     def _matrices(self, layer: int, side: int) -> list[Array]:
         """Four rows make one, whose elements pass for float32. The scales are the last row."""

@@ -14,6 +14,7 @@ from .base import Command, CpuKernel, Fields, Operands, address, extent
 _CACHED_WEIGHT_BYTES = 1 << 20  # of one layer and direction: more than this leaves a core's second-level cache
 _SMALL = {"block": 48, "span_bytes": 1 << 18}
 _LARGE = {"block": 96, "span_bytes": 1 << 22}
+_UNIT_BLOCKS = 64, 128  # for small and large weights, where the steps take the matrix unit
 FIRST_WEIGHT = 4
 
 
@@ -29,6 +30,7 @@ class Recurrent(CpuKernel):
         self.constant = all(array is not None for array in problem.constants[FIRST_WEIGHT:])
         self._choose_blocks()
         self.name = "grid" + ", packed once" * self.constant + ", split by weights" * self.together
+        self.name += ", AMX" * self.on_unit
         hidden, rows, alone = op.hidden, self.block * self.span, not self.together
         lanes = self.native.VECTOR_LANES
         units = hidden if alone else round_up(-(-hidden // self.backend.threads), self.part) + self.part
@@ -42,9 +44,7 @@ class Recurrent(CpuKernel):
             "order": self.book_both(memory, "order", (2, self.block), "int32"),
             "tile": self.book_both(memory, "tile", (tile,)),
         }
-        if not self.constant or problem.gradients:
-            self.scratch["packed_recurrent"] = self.book_both(memory, "packed", (self._packed_size(hidden),))
-            self.scratch["panel"] = self.book_both(memory, "panel", (self.native.PANEL_ELEMENTS,))
+        self._book_products(memory)
         widths = {"gate_values": op.gates * hidden, "previous": hidden, "extra": hidden * (op.cell != "rnn")}
         self.kept: dict[str, Booking] = {}
         for name, width in widths.items():
@@ -102,19 +102,68 @@ class Recurrent(CpuKernel):
         # Whole panels are fastest, but threads can share smaller parts more evenly.
         panel, lanes = native.PANEL_COLUMNS, native.VECTOR_LANES
         self.part = lanes * max(1, panel // lanes // stages[0][2]) if shareable else panel
+        own = self.events if self.together else -(-self.events // threads)
+        sizes = _LARGE if large else _SMALL
+        if self._choose_unit(own, _UNIT_BLOCKS[large]):
+            sizes = sizes | {"block": _UNIT_BLOCKS[large]}
         usual = op.plain and len(stages) == 1 and not self.arithmetic
         self.lone_rows = usual and not (shareable or self.problem.training)
-        sizes, own = _LARGE if large else _SMALL, self.events if self.together else -(-self.events // threads)
         self.block = -(-own // -(-own // sizes["block"]))
         self.span = max(1, min(self.steps, sizes["span_bytes"] // (self.block * op.gates * op.hidden * self.itemsize)))
         self.span = -(-self.steps // -(-self.steps // self.span)) if self.problem.training else self.span
         # A layer can hand on a few steps at a time only if the next runs the same way, and no backward pass follows.
         self.window = self.steps if self.problem.training or op.directions > 1 or op.layers == 1 else self.span
 
-    def _packed_size(self, depth: int) -> int:
+    def _choose_unit(self, events: int, block: int) -> bool:
+        """Settle whether any product takes the matrix unit, and tell whether those of the steps do."""
+        op, pays, panel = self.problem.op, self.native.cut_pays, self.native.PANEL_COLUMNS
+        columns, depth = op.gates * op.hidden, self._depth(op.hidden)
+        cached = self._cut_size(columns) * self.itemsize <= _CACHED_WEIGHT_BYTES * 5 // 4
+        stepwise = bool(pays(self.cut, min(events, block), columns, depth, cached))
+        # The input product and the gradients take many steps at once.
+        terms = max(*self.inputs, op.hidden * self.problem.training)
+        self.on_unit = stepwise or pays(self.cut, events * self.steps, columns, self._depth(terms), False)
+        if stepwise and op.hidden >= panel * self.backend.threads:
+            self.part = panel
+        self.cut_weights = depth * op.gates * round_up(op.hidden, self.part) if stepwise and cached else 0
+        return stepwise
+
+    def _book_products(self, memory: Memory) -> None:
+        op, backward, rows = self.problem.op, bool(self.problem.gradients), self.block * self.span
+        panel = 0
+        if not self.constant or backward:
+            self.scratch["packed_recurrent"] = self.book_both(memory, "packed", (self._packed_size(),))
+            panel = self.native.PANEL_ELEMENTS
+        if self.on_unit:
+            depth = self._depth(max(op.hidden, *self.inputs))
+            sizes = [max(rows, depth, op.gates * op.hidden)] * 2 if backward else [rows, depth]
+            panel = self.native.cut_scratch(self.cut, *sizes)
+            self.scratch["cut_states"] = self.book_both(memory, "cut states", (self._cut_size(self.block),))
+        if panel:
+            self.scratch["panel"] = self.book_both(memory, "panel", (panel,))
+
+    def _depth(self, terms: int) -> int:
+        """The steps of a product."""
+        return terms
+
+    def _cut_size(self, lines: int) -> int:
+        """Of an operand of the recurrent product."""
+        return int(self.native.cut_size(self.cut, lines, self._depth(self.problem.op.hidden)))
+
+    def _packed_size(self) -> int:
         op = self.problem.op
-        size: int = depth * op.gates * round_up(op.hidden, self.part)
-        return size
+        columns: int = op.gates * round_up(op.hidden, self.part)
+        return self._depth(op.hidden) * columns + (self._cut_size(columns) if self.cut_weights else 0)
+
+    def _packing(self) -> Fields:
+        """The fields of the grid that settle how R is packed."""
+        return {
+            **{name: getattr(self.problem.op, name) for name in ("hidden", "gates")},
+            **{name: getattr(self, name) for name in ("part", "arithmetic", "cut_weights")},
+            "cut": self.cut if self.on_unit else self.native.UNCUT,
+            "stage_count": len(self.stages),
+            "stages": (self.stages * 2)[:2],
+        }
 
     def _keep(self, memory: Memory, name: str, shape: tuple[int, ...]) -> Booking:
         if self.problem.training:
@@ -144,13 +193,11 @@ class Recurrent(CpuKernel):
             native.pack(address(weight), depth, columns, columns, target)
 
         def pack_recurrent(target: int) -> None:
-            native.pack_recurrent(
-                op.hidden, op.gates, self.part, self.arithmetic, self.stages, address(recurrent), target
-            )
+            native.pack_recurrent(self._packing(), address(recurrent), target)
 
-        sizes = depth * round_up(columns, native.VECTOR_LANES), self._packed_size(len(recurrent))
+        sizes = depth * round_up(columns, native.VECTOR_LANES), self._packed_size()
         return {
-            name: self.prepacked(source, (name, side, op, self.part), size, pack)
+            name: self.prepacked(source, (name, side, op, self.part, size), size, pack)
             for name, source, size, pack in zip(
                 ("weight", "packed_recurrent"), sources, sizes, (pack_weight, pack_recurrent), strict=False
             )
@@ -180,24 +227,21 @@ class Recurrent(CpuKernel):
             slot |= self._prepack(layer, side) if self.constant and not backward else {"packed_recurrent": 0}
             slots.append(self.native.recurrent_slot(slot | self._codings(layer) | {"inputs": self.inputs[layer]}))
         return {
-            **{name: getattr(op, name) for name in ("hidden", "gates", "width", "layers", "directions", "sequence")},
-            **{
-                name: getattr(self, name)
-                for name in ("steps", "together", "block", "span", "window", "part", "arithmetic", "time_first")
-            },
+            **{name: getattr(op, name) for name in ("width", "layers", "directions", "sequence")},
+            **{name: getattr(self, name) for name in ("steps", "together", "block", "span", "window", "time_first")},
+            **self._packing(),
             **dict(zip(("x", "lengths", "h0", "c0"), o.inputs, strict=False)),
             **dict(zip(("y", "h_final", "c_final"), o.outputs, strict=False)),
             "events": extent(self.problem.input(0), 1),
             "reverse": op.direction == "reverse",
             "lone_rows": self.lone_rows,
             "training": self.problem.training,
-            "stage_count": len(self.stages),
-            "stages": (self.stages * 2)[:2],
             "options": [self._options(0), self._options(1)],
             "slots": self._structs(slots),
             "packed_recurrent": 0,
             "panel": 0,
             "coded": 0,
+            "cut_states": 0,
             **{name: o.at(booking) for name, booking in self.kept.items()},
             **{name: o.at(bookings[backward]) for name, bookings in self.scratch.items()},
         }

@@ -25,6 +25,7 @@ cdef struct Tables:
     size staging_size
     Ref b
     Tiling tiling
+    Sliding sliding  # where it fails, the tasks stand in
 
 cdef struct Conv:
     Tables tables
@@ -58,25 +59,40 @@ cdef struct ConvGradient:
     bint has_data
     Conv data
 
+# So many places of a strip, evenly spaced in a and in c.
+cdef struct Series:
+    size count
+    size a
+    size c
+
+
+cdef inline bint on_unit(const Tables* t) noexcept nogil:
+    return AMX_BUILT and t.sliding.cut != UNCUT
+
 
 cdef void copy_runs(const Copy* copies, size count, const real* image, real* staging) noexcept nogil:
     """Padding in the staging buffer is never written, and so stays zero."""
     cdef Copy c
-    cdef size i, run
+    cdef size i
     for i in range(count):
         c = copies[i]
-        for run in range(c.count):
-            copy_row(image + c.source + run * c.source_step, staging + c.target + run * c.target_step, c.length)
+        copy_rows(image + c.source, c.source_step, staging + c.target, c.target_step, c.count, c.length)
 
 
 cdef void run_tasks(
-    const Tables* t, const Context* now, const real* image, const real* b, real* c, const real* add, Finish finish
+    const Tables* t, const Context* now, Series events, const real* image, const real* b, real* c, const real* add,
+    Finish finish,
 ) noexcept nogil:
-    """Run all strips. `add` is a bias, NULL, or c itself."""
+    """Run all strips. `add` is a bias, NULL, or c itself. Several `events` need images that are read in place.
+
+    Where a task has fewer pixels than there are events, a strip takes one pixel of each event. An ending that is not
+    simple is left to the caller.
+    """
     cdef const real* a = image
     cdef const Task* task
     cdef Strip s
-    cdef size group, column, i, repeat, first
+    cdef Series rows, others
+    cdef size group, column, i, repeat, other, first
     if t.staging:
         copy_runs(<const Copy*>resolve(now, t.copies), t.copy_count, image, at(now, t.staging))
         a = at(now, t.staging)
@@ -88,15 +104,20 @@ cdef void run_tasks(
             s.columns = min(<size>PANEL, t.columns - column)
             s.b, s.b_step = b + (group * padded(t.columns) + column) * t.depth, padded(s.columns)
             s.b_unit = s.b_step
+            set_ending(&s, finish, first)
             for i in range(t.task_count):
                 task = <const Task*>resolve(now, t.tasks) + i
                 s.segments = <const Segment*>resolve(now, t.segments) + task.first_segment
-                s.segment_count, s.a_row, s.c_row = task.segment_count, task.a_row, task.c_row
-                for repeat in range(task.repeats):
-                    s.a = a + group * t.a_group + task.a + repeat * task.a_repeat
-                    s.c = c + first + task.c + repeat * task.c_repeat
-                    s.add, s.add_row = s.c if add == c else moved(add, first), s.c_row if add == c else 0
-                    finished_strip(&s, task.rows, finish, first)
+                rows, others = Series(task.rows, task.a_row, task.c_row), events
+                if events.count > task.rows:
+                    rows, others = events, rows
+                s.segment_count, s.a_row, s.c_row = task.segment_count, rows.a, rows.c
+                for other in range(others.count):
+                    for repeat in range(task.repeats):
+                        s.a = a + group * t.a_group + task.a + repeat * task.a_repeat + other * others.a
+                        s.c = c + first + task.c + repeat * task.c_repeat + other * others.c
+                        s.add, s.add_row = s.c if add == c else moved(add, first), s.c_row if add == c else 0
+                        strip(&s, rows.count)
             column += PANEL
 
 
@@ -125,7 +146,9 @@ cdef void prepare(const Conv* c, const Context* now) noexcept nogil:
     elif weight:
         pack_groups(t, weight, at(now, t.b))
     if t.tiling.block and weight:
-        transform_weights(filters, t.columns, at(now, t.b), at(now, t.tiling.weights))
+        transform_weights(t.tiling.side, filters, t.columns, at(now, t.b), at(now, t.tiling.weights))
+    if on_unit(t) and weight:
+        cut_taps(&t.sliding, at(now, t.b), at(now, t.sliding.weights))
 
 
 cdef void convolve(const Conv* c, const Context* now, size first, size count) noexcept nogil:
@@ -134,14 +157,22 @@ cdef void convolve(const Conv* c, const Context* now, size first, size count) no
     cdef const real* x = at(now, c.x) + first * c.x_size
     cdef real* y = at(now, c.y) + first * c.y_size
     cdef real* z = at(now, c.unpooled) if c.unpooled else y
-    cdef size e
+    cdef const real* bias = at(now, c.bias)
+    cdef size _, filters = t.groups * t.columns
+    cdef bint finished, singly = not t.tiling.block and (t.staging or on_unit(t))
     if t.tiling.block:
-        convolve_tiles(&t.tiling, now, x, count, at(now, c.bias), finish, z)
-    for e in range(count):
-        if not t.tiling.block:
-            run_tasks(t, now, x + e * c.x_size, at(now, t.b), z + e * c.z_size, at(now, c.bias), finish)
+        convolve_tiles(&t.tiling, now, x, count, bias, finish, z)
+    elif not singly:
+        run_tasks(t, now, Series(count, c.x_size, c.z_size), x, at(now, t.b), z, bias, finish)
+    for _ in range(count):
+        finished = t.tiling.block or on_unit(t) and slide(&t.sliding, now, x, bias, finish, z, NULL, NULL)
+        if singly and not finished:
+            run_tasks(t, now, Series(1, 0, 0), x, at(now, t.b), z, bias, finish)
+        if not finished and not is_simple(finish.function):
+            finish_rows(finish, 0, z, c.z_size // filters, filters, filters)
         if c.unpooled:
-            pool_image(&c.pool, now, z + e * c.z_size, y + e * c.y_size, NULL)
+            pool_image(&c.pool, now, z, y, NULL)
+        x, y, z = x + c.x_size, y + c.y_size, z + c.z_size
 
 
 cdef void run_conv(const void* arguments, Context* now) noexcept nogil:
@@ -154,14 +185,16 @@ cdef void run_conv(const void* arguments, Context* now) noexcept nogil:
         first += c.at_once
 
 
-cdef void add_weight_gradient(
-    const ConvGradient* g, const Context* now, const real* x, const real* dz, size count
-) noexcept nogil:
+cdef void add_weight_gradient(const ConvGradient* g, const Context* now, size first, size count) noexcept nogil:
     """Here dz is b, and the sum runs over pixels."""
     cdef const Tables* t = &g.tables
     cdef real* dweight = my_copy(now, g.dweight)
+    cdef const real* x = at(now, g.x) + first * g.x_size
+    cdef const real* dz = at(now, g.dy) + first * t.depth * t.groups * t.columns
     cdef const real* b
     cdef size e
+    if not dweight:
+        return
     if t.tiling.block:
         add_tile_gradients(&t.tiling, now, x, dz, count)
         return
@@ -170,7 +203,24 @@ cdef void add_weight_gradient(
         if t.b:
             pack_groups(t, b, at(now, t.b))
             b = at(now, t.b)
-        run_tasks(t, now, x + e * g.x_size, b, dweight, dweight, no_finish())
+        run_tasks(t, now, Series(1, 0, 0), x + e * g.x_size, b, dweight, dweight, no_finish())
+
+
+cdef bint slide_back(const ConvGradient* g, const Context* now, size first, size count) noexcept nogil:
+    """Both gradients of some events, that of the weights on the matrix unit. Tell whether all sums were finite."""
+    cdef Sliding s = g.tables.sliding
+    cdef bint shared = g.has_data and on_unit(&g.data.tables)
+    cdef size e
+    s.weights = g.data.tables.sliding.weights
+    for e in range(first, first + count):
+        if not slide(
+            &s, now, at(now, g.dy) + e * s.source_height * s.source_width * s.channels, NULL, no_finish(),
+            at(now, g.data.y) + e * g.x_size if shared else NULL, at(now, g.x) + e * g.x_size, my_copy(now, g.dweight),
+        ):
+            return False
+    if g.has_data and not shared:
+        convolve(&g.data, now, first, count)
+    return True
 
 
 cdef void run_conv_backward(const void* arguments, Context* now) noexcept nogil:
@@ -183,18 +233,23 @@ cdef void run_conv_backward(const void* arguments, Context* now) noexcept nogil:
     cdef real* dweight = my_copy(now, g.dweight)
     cdef real* dbias = my_copy(now, g.dbias)
     cdef real* dz
+    cdef bint sliding = on_unit(t)
     clear(dweight, g.weight_size)
     clear(dbias, filters)
     clear(at(now, t.staging), t.staging_size)
-    clear(at(now, t.tiling.weights), 16 * t.tiling.channels * padded(filters))
+    clear(at(now, t.tiling.weights), point_count(&t.tiling) * t.tiling.channels * padded(filters))
     if g.has_data:
         prepare(&g.data, now)
     while first < end:
         count, dz = min(g.at_once, end - first), at(now, g.dy) + first * z_size
         undo_ending(&g.function, at(now, g.y) + first * z_size, dz, count * t.depth, filters, dbias)
-        if dweight:
-            add_weight_gradient(g, now, at(now, g.x) + first * g.x_size, dz, count)
-        if g.has_data:
+        if sliding and not slide_back(g, now, first, count):
+            sliding = False
+            clear(dweight, g.weight_size)
+            add_weight_gradient(g, now, events.first, first - events.first)
+        if not sliding:
+            add_weight_gradient(g, now, first, count)
+        if not sliding and g.has_data:
             convolve(&g.data, now, first, count)
         first += count
     if dweight and t.tiling.block:

@@ -7,6 +7,7 @@ cdef struct Dense:
     bint together
     bint packed
     bint sparse
+    int cut
     Ref x
     Ref weight
     Ref bias
@@ -31,6 +32,11 @@ cdef inline Span rows_to_read(const Context* now, bint together, Extent rows) no
     return Span(0, all_rows(now, rows)) if together else my_rows(now, rows)
 
 
+cdef inline void multiply_dense(const Dense* d, Product* p) noexcept nogil:
+    p.sparse, p.cut = d.sparse, d.cut
+    multiply(p)
+
+
 cdef void split_inputs(const Dense* d, Context* now) noexcept nogil:
     """Each thread takes the rows of the weights that it also has in backward and the update, so none changes cores."""
     cdef size row, i, rows = all_rows(now, d.rows), n = d.outputs
@@ -39,8 +45,8 @@ cdef void split_inputs(const Dense* d, Context* now) noexcept nogil:
         rows, n, mine.count, Matrix(at(now, d.x) + mine.first, d.inputs, 1),
         Matrix(at(now, d.weight) + mine.first * n, n, 1), my_copy(now, d.sums), n, at(now, d.panel),
     )
-    p.add, p.sparse = NULL if now.thread else at(now, d.bias), d.sparse
-    multiply(&p)
+    p.add = NULL if now.thread else at(now, d.bias)
+    multiply_dense(d, &p)
     now.barrier(now)
     mine = my_part(now, True, n, LANES)
     cdef Finish finish = finish_of(now, &d.ending, mine.first)
@@ -85,8 +91,7 @@ cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
         at(now, d.y) + rows.first * d.outputs + columns.first, d.outputs, at(now, d.panel),
     )
     p.add, p.finish = moved(at(now, d.bias), columns.first), finish_of(now, &d.ending, columns.first)
-    p.sparse = d.sparse
-    multiply(&p)
+    multiply_dense(d, &p)
 
 
 cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil:
@@ -115,15 +120,13 @@ cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil
     elif dweight:
         x = Matrix(x.data, 1, d.inputs)
         p = product(inputs.count, n, rows.count, x, Matrix(dz, n, 1), dweight + inputs.first * n, n, panel)
-        p.sparse = d.sparse
-        multiply(&p)
+        multiply_dense(d, &p)
     if g.dx:
         p = product(
             rows.count, inputs.count, n, Matrix(dz, n, 1), Matrix(at(now, d.weight) + inputs.first * n, 1, n),
             at(now, g.dx) + corner, d.inputs, panel,
         )
-        p.sparse = d.sparse
-        multiply(&p)
+        multiply_dense(d, &p)
 
 
 def dense(Dense arguments):

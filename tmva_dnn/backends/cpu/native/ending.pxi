@@ -47,9 +47,13 @@ cdef void finish_rows(Finish f, size column, real* c, size rows, size columns, s
             v_put(c + r * c_row, i, columns, v_fma(v_get(c + r * c_row, i, columns), factor, term))
 
 
-cdef inline void finished_strip(Strip* s, size rows, Finish f, size column) noexcept nogil:
+cdef inline void set_ending(Strip* s, Finish f, size column) noexcept nogil:
     s.rectify, s.shift = rectifies(f.function), moved(f.shift, column)
     s.scale = moved(f.scale, column) if is_simple(f.function) else NULL
+
+
+cdef inline void finished_strip(Strip* s, size rows, Finish f, size column) noexcept nogil:
+    set_ending(s, f, column)
     strip(s, rows)
     if not is_simple(f.function):
         finish_rows(f, column, s.c, rows, s.columns, s.c_row)

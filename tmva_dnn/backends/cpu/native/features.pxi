@@ -7,8 +7,12 @@ cdef extern from "simd.h":
     enum: HAS_AVX512_VNNI
     unsigned processor_features()
 
+cdef extern from "amx.h":
+    bint amx_granted()
+
 
 def features():
     cdef unsigned found = processor_features()
     bits = {"avx2": HAS_AVX2, "avx512": HAS_AVX512, "avx2_vnni": HAS_AVX2_VNNI, "avx512_vnni": HAS_AVX512_VNNI}
-    return {name for name, bit in bits.items() if found & bit}
+    names = {name for name, bit in bits.items() if found & bit}
+    return names | {"amx"} if "avx512" in names and amx_granted() else names

@@ -40,6 +40,8 @@ cdef struct Grid:
     bint together
     bint lone_rows  # whether a block of one event may take `run_lone_row`
     int arithmetic
+    int cut  # for the matrix unit
+    size cut_weights  # if it keeps R cut too: how many elements behind the packed R
     size block  # events
     size span  # steps with one input product
     size window  # steps that a layer takes before the next one starts
@@ -67,6 +69,7 @@ cdef struct Grid:
     Ref packed_recurrent
     Ref tile
     Ref coded
+    Ref cut_states
     Ref panel
 
 # A block on its way through the grid.

@@ -33,9 +33,13 @@ cdef struct Product:
     bint sparse  # whether zeros of a may be skipped, which needs a finite b and a larger `panel`
     bint reverse  # whether to read b from its end, where the last product has left it in cache; not with `sparse`
     int arithmetic  # with bytes, b is packed, and `depth` counts their extra step
+    int cut  # for the matrix unit, where that pays; it needs `cut_scratch` elements of `panel`
+    const real* cut_a  # the whole of a, if it has been cut already
+    const real* cut_b
 
 # The share of a product that is done at a time: some rows, and the steps from k on.
 cdef struct Part:
+    size row
     size rows
     size k
     size depth
@@ -50,12 +54,19 @@ cdef inline Product product(
     size rows, size columns, size depth, Matrix a, Matrix b, real* c, size c_row, real* panel
 ) noexcept nogil:
     """c = a b, with nothing added and no ending."""
-    return Product(rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, False, False, NUMBERS)
+    return Product(
+        rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, False, False, NUMBERS, UNCUT, NULL, NULL
+    )
 
 
 cdef inline Matrix from_column(Matrix b, size column, size depth) noexcept nogil:
     """For a packed matrix, `column` must start a panel."""
     return Matrix(b.data + column * (b.column if b.row or b.column else depth), b.row, b.column)
+
+
+cdef inline Matrix from_corner(Matrix m, size row, size column) noexcept nogil:
+    """m must not be packed."""
+    return Matrix(m.data + row * m.row + column * m.column, m.row, m.column)
 
 
 cdef inline size padded(size columns) noexcept nogil:
@@ -66,6 +77,14 @@ cdef inline size packed_offset(size depth, size columns, size k, size i) noexcep
     """Where vector i of row k lies in a packed matrix."""
     cdef size first = <size_t>i // PANEL_VECTORS * PANEL
     return first * depth + k * min(<size>PANEL, padded(columns) - first) + i * LANES - first
+
+
+cdef inline Matrix b_corner(const Product* p, size k, size column) noexcept nogil:
+    """b from a row and a column on, as a plain matrix. That of a packed b ends with the panel."""
+    if p.b.row or p.b.column:
+        return from_corner(p.b, k, column)
+    cdef size start = packed_offset(p.depth, p.columns, k, column // LANES)
+    return Matrix(p.b.data + start, packed_offset(p.depth, p.columns, k + 1, column // LANES) - start, 1)
 
 
 cdef void pack_panel(Matrix b, size depth, size columns, real* panel) noexcept nogil:
@@ -114,7 +133,7 @@ cdef inline void multiply_block(const Product* p, const Part* part, const Segmen
         elif b.column == 1 and s.b_step == s.columns and reads_in_place(b, part.rows):
             s.b, s.b_step, s.b_unit = b.data + part.k * b.row, b.row, b.row
         else:
-            pack_panel(Matrix(b.data + part.k * b.row, b.row, b.column), part.depth, s.columns, p.panel)
+            pack_panel(from_corner(b, part.k, 0), part.depth, s.columns, p.panel)
             s.b = p.panel
         if p.reverse and p.arithmetic == NUMBERS and part.depth:
             s.a, s.a_step = part.a.data + (part.depth - 1) * p.a.column, -p.a.column
@@ -125,25 +144,30 @@ cdef inline void multiply_block(const Product* p, const Part* part, const Segmen
 
 
 cdef void multiply(const Product* p) noexcept nogil:
-    cdef size row, depth = p.depth - (p.arithmetic != NUMBERS), row_block = even_blocks(p.rows, ROW_BLOCK)
+    cdef size depth = p.depth - (p.arithmetic != NUMBERS), row_block = even_blocks(p.rows, ROW_BLOCK)
     cdef size depth_block = even_blocks(depth, DEPTH_BLOCK) if p.arithmetic == NUMBERS else depth
-    cdef bint last = False
+    cdef bint last = False, on_unit = unit_pays(p)
     cdef Segment whole
     cdef Part part
+    if on_unit:
+        row_block = in_tiles(p.rows, UNIT_BLOCK)
+        depth_block = unit_depth(p.cut, row_block, depth)
     part.k = 0
     while not last:
-        part.depth, row = min(depth_block, depth - part.k), 0
+        part.depth, part.row = min(depth_block, depth - part.k), 0
         last, whole = part.k + part.depth == depth, Segment(0, 0, part.depth)
         part.finish = p.finish if last else no_finish()
-        while row < p.rows:
-            part.rows, part.c = min(row_block, p.rows - row), p.c + row * p.c_row
-            part.a = Matrix(p.a.data + row * p.a.row + part.k * p.a.column, p.a.row, p.a.column)
+        while part.row < p.rows:
+            part.rows, part.c = min(row_block, p.rows - part.row), p.c + part.row * p.c_row
+            part.a = from_corner(p.a, part.row, part.k)
             part.add, part.add_row = part.c, p.c_row
             if part.k == 0:
-                part.add, part.add_row = moved(p.add, row * p.add_row), p.add_row
-            if not (p.sparse and multiply_sparse(p, &part)):
+                part.add, part.add_row = moved(p.add, part.row * p.add_row), p.add_row
+            if on_unit:
+                multiply_on_unit(p, &part)
+            elif not (p.sparse and multiply_sparse(p, &part)):
                 multiply_block(p, &part, &whole, 1)
-            row += part.rows
+            part.row += part.rows
         part.k += part.depth
 
 

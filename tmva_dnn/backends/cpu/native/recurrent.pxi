@@ -12,14 +12,22 @@ cdef inline Product product_of_rows(const Block* b, const real* x, size rows, si
         code_rows(x, rows, n, at(b.now, coding), at(b.now, g.coded))
         x = at(b.now, g.coded)
     cdef Product p = product(rows, 0, depth, Matrix(x, depth, 1), Matrix(NULL, 0, 0), NULL, 0, at(b.now, g.panel))
-    p.arithmetic = g.arithmetic
+    p.arithmetic, p.cut = g.arithmetic, g.cut
     return p
 
 
-cdef inline size part_offset(const Grid* g, int stage, size unit) noexcept nogil:
-    """Where the packed weights of a part start. Every stage has room for whole parts."""
+cdef inline size part_column(const Grid* g, int stage, size unit) noexcept nogil:
+    """The column of the packed weights at which a part starts. Every stage has room for whole parts."""
     cdef size rounded = (g.hidden + g.part - 1) // g.part * g.part if stage else 0
-    return (g.stages[stage].first_gate * rounded + g.stages[stage].gates * unit) * depth_of(g, g.hidden)
+    return g.stages[stage].first_gate * rounded + g.stages[stage].gates * unit
+
+
+cdef inline size part_offset(const Grid* g, int stage, size unit) noexcept nogil:
+    return part_column(g, stage, unit) * depth_of(g, g.hidden)
+
+
+cdef inline size cut_part_offset(const Grid* g, int stage, size unit) noexcept nogil:
+    return g.cut_weights + cut_size(g.cut, part_column(g, stage, unit), depth_of(g, g.hidden) - (g.cut == WORDS))
 
 
 cdef void pack_gates(const Grid* g, const real* recurrent, Span units, real* packed) noexcept nogil:
@@ -36,6 +44,11 @@ cdef void pack_gates(const Grid* g, const real* recurrent, Span units, real* pac
                 for gate in range(s.gates):
                     copy_row(recurrent + (k * g.gates + s.first_gate + gate) * H + unit, line + gate * n, n)
                 pack_rows(Matrix(&line[0], 0, 1), k, 1, depth, s.gates * n, packed + part_offset(g, stage, unit))
+            if AMX_BUILT and g.cut_weights:
+                cut_packed(
+                    g.cut, packed + part_offset(g, stage, unit), depth, s.gates * n,
+                    packed + cut_part_offset(g, stage, unit),
+                )
             unit += n
 
 
@@ -74,6 +87,11 @@ cdef void take_step(
         sync(b)
         p = product_of_rows(b, whole.extra if stage else whole.previous, whole.rows, H, coding)
         p.depth, p.reverse = 0 if from_zero and not coding else p.depth, odd
+        if p.cut and not cut_pays(p.cut, p.rows, g.stages[stage].gates * b.units.count, p.depth, g.cut_weights > 0):
+            p.cut = UNCUT
+        if AMX_BUILT and p.cut:
+            p.cut_a = at(b.now, g.cut_states)
+            cut_left(p.cut, p.a, p.rows, p.depth - (p.cut == WORDS), at(b.now, g.cut_states))
         for phase in range(1 + few):
             for i in range(parts):
                 unit = b.units.first + (parts - 1 - i if odd else i) * g.part
@@ -82,6 +100,7 @@ cdef void take_step(
                 if phase == 0:
                     p.columns = p.c_row = g.stages[stage].gates * s.units
                     p.b.data, p.c = packed + part_offset(g, stage, unit), s.tile
+                    p.cut_b = packed + cut_part_offset(g, stage, unit) if p.cut and g.cut_weights else NULL
                     multiply(&p)
                 if phase == few:
                     advance(g.stages[stage].kind, &s)
@@ -99,7 +118,7 @@ cdef void run_lone_row(
     cdef Cell s = cell_at(b, slot, 0, 0, 1, 0)
     cdef real* gates = s.gates
     cdef Product p = product(1, all_gates, H, Matrix(s.h, H, 1), Matrix(packed, 0, 0), s.tile, all_gates, NULL)
-    cdef Part part = Part(1, 0, H, p.a, p.c, NULL, 0, no_finish())
+    cdef Part part = Part(0, 1, 0, H, p.a, p.c, NULL, 0, no_finish())
     cdef Segment terms
     s.previous = s.h
     for i in range(steps.count):
@@ -185,10 +204,10 @@ def recurrent_slot(Slot slot):
     return (<char*>&slot)[:sizeof(slot)]
 
 
-def pack_recurrent(size hidden, size gates, size part, int arithmetic, stages, size_t recurrent, size_t packed):
+def pack_recurrent(dict fields, size_t recurrent, size_t packed):
     """Pack constant recurrent weights, given by address."""
     cdef Grid g
-    g.hidden, g.gates, g.part, g.arithmetic, g.stage_count = hidden, gates, part, arithmetic, len(stages)
-    for i, stage in enumerate(stages):
-        g.stages[i] = stage
-    pack_gates(&g, <real*>recurrent, Span(0, hidden), <real*>packed)
+    g.hidden, g.gates, g.part, g.arithmetic = fields["hidden"], fields["gates"], fields["part"], fields["arithmetic"]
+    g.stage_count, g.stages = fields["stage_count"], fields["stages"]
+    g.cut, g.cut_weights = fields["cut"], fields["cut_weights"]
+    pack_gates(&g, <real*>recurrent, Span(0, g.hidden), <real*>packed)

@@ -48,6 +48,23 @@ cdef inline Steps layer_gradient(const GridBackward* d, const Block* b, size lay
     return Steps(at(b.now, d.dbetween) + layer % 2 * g.block * g.steps * g.width, g.steps * g.width, g.width, 0)
 
 
+cdef inline Product grid_product(
+    const Block* b, size rows, size columns, size depth, Matrix left, Matrix right, real* c, size c_row
+) noexcept nogil:
+    cdef Product p = product(rows, columns, depth, left, right, c, c_row, at(b.now, b.grid.panel))
+    p.cut = b.grid.cut
+    return p
+
+
+cdef inline real* packed_piece(const Block* b, Piece piece, bint cut) noexcept nogil:
+    """This thread's share of the transpose of a piece of R. It is NULL if it is not kept `cut`."""
+    cdef const Grid* g = b.grid
+    cdef real* packed = at(b.now, g.packed_recurrent)
+    if cut:
+        return packed + g.cut_weights + cut_size(g.cut, b.units.count, piece.first) if g.cut_weights else NULL
+    return packed + piece.first * padded(b.units.count)
+
+
 cdef void absorb(const Block* b, const Steps* source, size t, size side, real* dh, size rows) noexcept nogil:
     """The reverse of `emit`."""
     cdef size row, H = b.grid.hidden, start = (side * H if b.grid.width > H else 0) + b.units.first
@@ -65,10 +82,11 @@ cdef void undo_step(const GridBackward* d, const Block* b, const Cell* s, bint n
     sync(b)
     for index in range(pieces - 1, -1, -1):
         piece = piece_of(d, index)
-        p = product(
-            s.rows, s.units, piece.count, Matrix(s.dgates - b.units.first + piece.in_dgates, d.bias_size, 1),
-            Matrix(at(b.now, g.packed_recurrent) + piece.first * padded(s.units), 0, 0), s.h, g.hidden, NULL,
+        p = grid_product(
+            b, s.rows, s.units, piece.count, Matrix(s.dgates - b.units.first + piece.in_dgates, d.bias_size, 1),
+            Matrix(packed_piece(b, piece, False), 0, 0), s.h, g.hidden,
         )
+        p.cut_b = packed_piece(b, piece, True)
         if index and g.stage_count == 2:
             p.c, p.c_row = s.tile, s.units
             multiply(&p)
@@ -92,19 +110,18 @@ cdef void add_weight_gradients(
     cdef Piece piece
     cdef int index
     if sums.weight.first:
-        accumulate(product(
-            inputs, mine.count, rows, Matrix(at(now, g.packed_inputs), 1, inputs),
+        accumulate(grid_product(
+            b, inputs, mine.count, rows, Matrix(at(now, g.packed_inputs), 1, inputs),
             Matrix(dgates + mine.first, d.bias_size, 1), my_copy(now, sums.weight) + mine.first, all_gates,
-            at(now, g.panel),
         ))
     for index in range(piece_count(g) if sums.recurrent.first else 0):
         piece = piece_of(d, index)
         mine = my_part(now, g.together, piece.count, PANEL)
-        accumulate(product(
-            H, mine.count, rows,
+        accumulate(grid_product(
+            b, H, mine.count, rows,
             Matrix(kept_rows(b, g.extra if index and g.stage_count == 2 else g.previous, slot, first_row, H), 1, H),
             Matrix(dgates + piece.in_dgates + mine.first, d.bias_size, 1),
-            my_copy(now, sums.recurrent) + piece.first + mine.first, all_gates, at(now, g.panel),
+            my_copy(now, sums.recurrent) + piece.first + mine.first, all_gates,
         ))
     if sums.bias.first:
         mine = my_part(now, g.together, d.bias_size, PANEL)
@@ -120,10 +137,9 @@ cdef void pass_down(
     cdef size t, row, all_gates = g.gates * g.hidden
     cdef Span mine = my_part(b.now, g.together, weights.inputs, LANES)
     cdef real* packed = at(b.now, g.packed_inputs) + mine.first
-    cdef Product p = product(
-        rows, mine.count, all_gates, Matrix(at(b.now, d.dgates), d.bias_size, 1),
+    cdef Product p = grid_product(
+        b, rows, mine.count, all_gates, Matrix(at(b.now, d.dgates), d.bias_size, 1),
         Matrix(at(b.now, weights.weight) + mine.first * all_gates, 1, all_gates), packed, weights.inputs,
-        at(b.now, g.panel),
     )
     multiply(&p)
     for t in range(steps.first, steps.first + steps.count):
@@ -152,8 +168,10 @@ cdef void undo_slot(const GridBackward* d, const Block* b, size layer, size side
         piece = piece_of(d, i)
         pack_rows(
             Matrix(recurrent + b.units.first * all_gates + piece.first, 1, all_gates), 0, piece.count, piece.count,
-            b.units.count, at(now, g.packed_recurrent) + piece.first * padded(b.units.count),
+            b.units.count, packed_piece(b, piece, False),
         )
+        if AMX_BUILT and g.cut_weights:
+            cut_packed(g.cut, packed_piece(b, piece, False), piece.count, b.units.count, packed_piece(b, piece, True))
     for n in range((longest + g.span - 1) // g.span):
         steps = nth_span(Span(0, longest), g.span, n, backwards)
         first_row = rows_before(b, steps.first)

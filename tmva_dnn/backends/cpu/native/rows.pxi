@@ -71,14 +71,20 @@ cdef void add_column_sums(const real* x, size rows, size columns, size stride, r
         x += count * stride
 
 
+cdef inline void load_transposed(vec* square, const real* x, size x_row, size rows, size columns) noexcept nogil:
+    """A square of vectors from the corner of x, with zeros where it has too few rows or columns."""
+    cdef int i
+    for i in range(LANES):
+        square[i] = v_get(x + i * x_row, 0, columns) if i < rows else v_zero()
+    v_transpose(square)
+
+
 cdef inline void transpose_block(
     const real* x, size x_row, real* y, size y_row, size rows, size columns, size y_columns
 ) noexcept nogil:
     cdef vec square[16]
     cdef int i
-    for i in range(LANES):
-        square[i] = v_get(x + i * x_row, 0, columns) if i < rows else v_zero()
-    v_transpose(square)
+    load_transposed(square, x, x_row, rows, columns)
     for i in range(LANES):
         if i < columns:
             v_put(y + i * y_row, 0, y_columns, square[i])

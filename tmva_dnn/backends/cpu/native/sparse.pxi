@@ -99,15 +99,15 @@ cdef void add_any_slab(int width, const real* slab, Matrix a, size rows, size n,
 
 
 cdef void fill_slab(const Product* p, size k, size steps, size column, size columns, real* slab) noexcept nogil:
-    cdef size i, step, start, stride, width = padded(columns)
+    cdef size i, step, width = padded(columns)
+    cdef Matrix b
     if p.b.row or p.b.column:
-        pack_panel(Matrix(p.b.data + k * p.b.row + column * p.b.column, p.b.row, p.b.column), steps, columns, slab)
+        pack_panel(b_corner(p, k, column), steps, columns, slab)
         return
     for i in range(v_count(columns)):
-        start = packed_offset(p.depth, p.columns, k, column // LANES + i)
-        stride = packed_offset(p.depth, p.columns, k + 1, column // LANES + i) - start
+        b = b_corner(p, k, column + i * LANES)
         for step in range(steps):
-            v_store(slab + step * width + i * LANES, v_load(p.b.data + start + step * stride))
+            v_store(slab + step * width + i * LANES, v_load(b.data + step * b.row))
 
 
 cdef void store_sums(const real* sums, const Part* part, size c_row, size column, size n) noexcept nogil:
