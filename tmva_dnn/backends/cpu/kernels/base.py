@@ -33,7 +33,8 @@ class Target:
     packed: dict[Hashable, tuple[Array, Array]] = field(default_factory=dict)
 
     def describe(self) -> str:
-        return f"cpu ({self.instruction_set}, {self.threads} thread{'s' * (self.threads > 1)})"
+        rounding = " in bf16" * (self.options.precision == "bf16")
+        return f"cpu ({self.instruction_set}{rounding}, {self.threads} thread{'s' * (self.threads > 1)})"
 
 
 class Operands(NamedTuple):
