@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tmva_dnn as td
 from tmva_dnn import primitives
 from tmva_dnn.backends.cpu.kernels import conv_tiles
 
@@ -33,7 +34,7 @@ def _error(got, exact):
     ids=str,
 )
 def test_large_tiles_are_nearly_as_accurate_as_direct_sums(shape, filters, padding, target, monkeypatch):
-    monkeypatch.setattr(conv_tiles.Tiles, "best", lambda *problem: conv_tiles.Tiles(4, *problem))
+    monkeypatch.setattr(conv_tiles.Tiles, "best", lambda sides, *problem: conv_tiles.Tiles(4, *problem))
     problem, exactly = (primitives.Conv(shape, filters, 3, padding=padding, dtype=t) for t in ("float32", "float64"))
     random = np.random.default_rng(0)
     arrays = {name: random.standard_normal(size, np.float32) for name, size in problem.inputs.items()}
@@ -46,3 +47,26 @@ def test_large_tiles_are_nearly_as_accurate_as_direct_sums(shape, filters, paddi
     for name in ("y", "x", "weight"):
         assert _error(tiled[name], exact[name]) < min(1e-6, 5 * _error(direct[name], exact[name])), name
         assert _error(doubled[name], exact[name]) < 1e-14, name
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS, ids=str, indirect=True)
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [td.Conv2D(16, 3, padding=1, activation="relu")],
+        [td.Conv2D(16, 3, padding=1, activation="tanh")],
+        [td.Conv2D(16, 3, padding=1, activation="relu"), td.Conv2D(16, 1, activation="softsign")],
+        [td.Conv2D(16, 3, padding=1), td.MaxPool2D(2), td.Activation("sigmoid")],
+    ],
+    ids=["relu", "tanh", "next_layer", "behind_pool"],
+)
+def test_a_huge_pixel_does_not_spoil_its_tile(layers, target):
+    """Each event has it at another place of a large tile."""
+    stack, events = [*layers, td.Flatten()], np.arange(16)
+    net = td.Network(stack, (16, 16, 16), "regression", architecture="cpu", threads=1)
+    exact = td.Network(stack, (16, 16, 16), "regression", architecture="numpy", dtype="float64")
+    exact.set_weights(net.get_weights())
+    x = np.random.default_rng(0).standard_normal((16, 16, 16, 16), np.float32)
+    x[events, 0, 4 + events // 4, 4 + events % 4] = 1e30
+    expected = exact.predict(x)
+    np.testing.assert_allclose(net.predict(x), expected, rtol=0, atol=1e-5 * np.abs(expected).max())

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from ...errors import UnsupportedError
@@ -13,6 +14,7 @@ from ..explanation import Explanation
 from ..plan import Plan
 from . import instruction_sets
 from .kernels.base import Command, Fields, Operands, Target, address
+from .kernels.conv_tiles import safe_sides
 from .placement import MOST_EVENT_SIZES, Arenas
 
 _OPERANDS = 6  # lists of references are padded with absent ones to at least this length
@@ -39,7 +41,7 @@ class Compiled:
         self.runtime = runtime = instruction_sets.runtime()
         if len(external) > (most := runtime.MOST_TENSORS - MOST_EVENT_SIZES):
             raise UnsupportedError(f"cpu takes at most {most} inputs and outputs")
-        self.plan = Plan(schedule, capacity, target, resident)
+        self.plan = Plan(schedule, capacity, replace(target, tile_sides=safe_sides(schedule.graph)), resident)
         joint = [
             i for i, kernel in enumerate(self.plan.kernels) if kernel.together or not kernel.problem.output.per_event
         ]

@@ -30,6 +30,7 @@ class Target:
     threads: int = 1
     lean: bool = False
     fitting: bool = False
+    tile_sides: Sequence[int] = ()  # Winograd's, which `Compiled` sets for its graph
     packed: dict[Hashable, tuple[Array, Array]] = field(default_factory=dict)
 
     def describe(self) -> str:

@@ -44,7 +44,8 @@ class Conv(OnImages):
         self.z_shape = two_axes(op.windows, self.z)[1]
         self.constant = problem.constants[1]
         events = problem.capacity / self.backend.threads if self.constant is None else None
-        self.tiles = conv_tiles.Tiles.best(self.x_shape[2], self.z_shape, self.native.VECTOR_LANES, events)
+        sides, lanes = self.backend.tile_sides, self.native.VECTOR_LANES
+        self.tiles = conv_tiles.Tiles.best(sides, self.x_shape[2], self.z_shape, lanes, events)
         needed = (True, problem.wants(0), bool(problem.gradients))
         choices = [
             [self._pass(name, algorithm) for algorithm in self._algorithms(name)]

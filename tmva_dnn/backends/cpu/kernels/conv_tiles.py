@@ -7,13 +7,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....graph import Window
+from ....graph import Graph, Node, Window, ops
 
 _BLOCK_BYTES = 1 << 18  # of a block of tiles, transformed
 _FEWEST_IN_BLOCK = 48
 _TRANSFORM = 9  # the cost of a vector of a tile's point
 _PRODUCT = 100  # the cost of starting one
 _READ_WEIGHTS, _TRANSFORM_WEIGHTS = 1.5, 32  # the costs of a vector of them
+_SATURATING = ("sigmoid", "tanh", "softsign", "gauss", "scaled_tanh", "hard_sigmoid", "erf", "min")
+SIDES = (2, 4)
+
+
+def safe_sides(graph: Graph) -> Sequence[int]:
+    """The sides of the tiles that a graph's convolutions may take.
+
+    A large tile spreads the rounding error of a huge pixel to outputs that do not depend on it. That error is harmless
+    beside the huge outputs next to it, but would be all that is left of them once the image has been saturated.
+    """
+    images = (node for node in graph.nodes if _saturates(node) and graph.types[node.output].rank == 4)
+    return SIDES[:1] if any(sorted(graph.types[node.output].sized(1)[1:])[1] > 1 for node in images) else SIDES
+
+
+def _saturates(node: Node) -> bool:
+    op = node.op.activation if isinstance(node.op, ops.Conv | ops.Dense) else node.op
+    return isinstance(op, ops.Softmax) or (isinstance(op, ops.Activation | ops.Binary) and op.kind in _SATURATING)
 
 
 def fits(windows: Sequence[Window], groups: int) -> bool:
@@ -40,8 +57,10 @@ class Tiles:
     events: float | None
 
     @classmethod
-    def best(cls, channels: int, written: Sequence[int], lanes: int, events: float | None) -> "Tiles":
-        return min((cls(side, channels, written, lanes, events) for side in (2, 4)), key=cls.cost)
+    def best(
+        cls, sides: Sequence[int], channels: int, written: Sequence[int], lanes: int, events: float | None
+    ) -> "Tiles":
+        return min((cls(side, channels, written, lanes, events) for side in sides), key=cls.cost)
 
     @property
     def points(self) -> int:

@@ -43,7 +43,8 @@ def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
     filters, depth = known(graph.types[str(node.inputs[1])].shape[-1]), down.kernel * across.kernel * channels
     by_pixels = conv_tiles.direct_cost(down.kernel * across.kernel, channels, (rows, columns, filters), lanes)
     if conv_tiles.fits((down, across), op.groups):
-        by_pixels /= max(1, conv_tiles.Tiles.best(channels, (rows, columns, filters), lanes, None).gain())
+        tiles = conv_tiles.Tiles.best(conv_tiles.SIDES, channels, (rows, columns, filters), lanes, None)
+        by_pixels /= max(1, tiles.gain())
     by_planes = vectors(rows * conv_tables.pitch(across, width)) * depth * max(1.15 * filters, 4)
     by_planes += 4 * (channels * height * vectors(width) + filters * rows * vectors(columns))
     by_planes += _TRANSPOSITION / 2 * vectors(filters) * vectors(rows * columns)
