@@ -2,16 +2,15 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
 import pytest
 
 from . import avx2
+from .clock import ROUND_SECONDS, wait_until_idle, warm_up
 
 os.environ["TMVA_DNN_DEBUG"] = "0"  # Before any fixture is imported from the tests, which turn it on.
 
-_ROUND_SECONDS = 0.02
 _RESULTS = pytest.StashKey()
 
 
@@ -84,9 +83,14 @@ def threads(request):
 
 
 @pytest.fixture
-def record(request):
+def results(request):
+    return request.config.stash[_RESULTS]
+
+
+@pytest.fixture
+def record(results):
     """`record(kind, row, contender, value, unit)` puts a figure into the closing tables."""
-    return request.config.stash[_RESULTS].add
+    return results.add
 
 
 @pytest.fixture
@@ -100,31 +104,12 @@ def timed(request, benchmark, record):
     def measure(kind, row, contender, call, per=1, seconds=None):
         benchmark.group = f"{kind}: {row}"
         benchmark.extra_info.update(contender=contender, per=per)
-        _wait_until_idle()
-        seconds = seconds or _warm_up(call)
-        iterations = max(1, round(_ROUND_SECONDS / seconds))
+        wait_until_idle()
+        seconds = seconds or warm_up(call)
+        iterations = max(1, round(ROUND_SECONDS / seconds))
         rounds = max(2 if seconds < 3 * budget else 1, round(budget / (seconds * iterations)))
         benchmark.pedantic(call, rounds=rounds, iterations=iterations)
         if benchmark.stats:
             record(kind, row, contender, benchmark.stats["median"] / per * 1e6, "µs")
 
     return measure
-
-
-def _warm_up(call):
-    """Call for a moment, and return the seconds that a call took."""
-    start, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < 2 * _ROUND_SECONDS or not calls:
-        call()
-        calls += 1
-    return elapsed / calls
-
-
-def _wait_until_idle():
-    """Thread pools spin for a while after their last job, and would take cores from the next contender."""
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(0.02)
-        if time.process_time() - before < 0.002:
-            return
-    pytest.fail("threads of an earlier contender keep spinning")

@@ -7,6 +7,8 @@ from tmva_dnn.backends.explanation import table
 
 US = "tmva_dnn"
 BF16 = "tmva_dnn_bf16"
+NO_AMX = "tmva_dnn_no_amx"
+OURS = (US, BF16, NO_AMX)
 
 
 class Results:
@@ -21,14 +23,23 @@ class Results:
         self._kinds = json.loads(path.read_text()) if path and path.exists() else {}
 
     def add(self, kind, row, contender, value, unit):
-        self._kinds.setdefault(f"{kind}{self._condition} ({unit})", {}).setdefault(str(row), {})[contender] = value
+        self._kinds.setdefault(self._title(kind, unit), {}).setdefault(str(row), {})[contender] = value
         if self._path:
             self._path.write_text(json.dumps(self._kinds, indent=1))
+
+    def figures(self, kind, row, unit):
+        """By contender."""
+        return self._kinds.get(self._title(kind, unit), {}).get(str(row), {})
+
+    def _title(self, kind, unit):
+        return f"{kind}{self._condition} ({unit})"
 
     def tables(self):
         for title, rows in self._kinds.items():
             contenders = list(dict.fromkeys(name for figures in rows.values() for name in figures))
-            ours = {"ratio": US} | ({"ratio of bf16": BF16} if BF16 in contenders else {})
+            ours = {"ratio": US} | {
+                f"ratio of {name.removeprefix(US + '_')}": name for name in OURS[1:] if name in contenders
+            }
             ratios = {row: [ratio(figures, name) for name in ours.values()] for row, figures in rows.items()}
             lines, blank = [(title, *contenders, *ours)], [""] * len(contenders)
             for row, figures in rows.items():
@@ -44,7 +55,7 @@ class Results:
 
 
 def ratio(figures, ours=US):
-    others = [value for name, value in figures.items() if name not in (US, BF16)]
+    others = [value for name, value in figures.items() if name not in OURS]
     return min(others) / figures[ours] if others and figures.get(ours) else None
 
 

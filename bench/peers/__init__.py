@@ -11,11 +11,12 @@ import pytest
 
 import tmva_dnn as td
 
-from ..results import BF16, US
+from ..results import BF16, NO_AMX, US
 
 _CONTENDERS = {
     US: ("ours", (), {}),
     BF16: ("ours", (), {"precision": "bf16"}),
+    NO_AMX: ("ours", (), {"amx": False}),
     "pytorch": ("pytorch", ("torch",), {}),
     "pytorch_nhwc": ("pytorch", ("torch",), {"channels_last": True}),
     "pytorch_packed": ("pytorch", ("torch",), {"packed": True}),
