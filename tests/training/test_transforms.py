@@ -181,3 +181,18 @@ def test_moments_keep_their_digits_beside_a_far_event_of_little_weight():
     np.testing.assert_allclose(
         pca.factor.T @ covariance @ pca.factor, np.diag(np.linalg.eigvalsh(covariance)[::-1]), atol=1e-8
     )
+
+
+@pytest.mark.parametrize("kind", [td.Uniformize, td.Gaussianize])
+@pytest.mark.parametrize("events", [1, 2, 300, 2000])
+def test_a_column_gets_the_same_table_alone_and_beside_others(kind, events):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((events, 35)) ** 3
+    x[:, 1], x[:, 2], x[:, 33] = 4, x[:, 2].round(), np.cumsum(random.pareto(0.5, events))
+    together = kind().fit(x)
+    assert together.knots.shape[1] <= 128
+    for column in (0, 1, 2, 31, 32, 33, 34):
+        alone = kind().fit(x[:, [column]])
+        for part in ("knots", "values"):
+            own = getattr(alone, part)[0]
+            np.testing.assert_allclose(getattr(together, part)[column, : len(own)], own, rtol=1e-12, atol=1e-12)

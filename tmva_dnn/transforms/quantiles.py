@@ -17,6 +17,7 @@ from .summaries import Distributions, landmarks, shares_below
 
 _MOST_POINTS = 128
 _LEVELS = 512
+_COLUMNS_AT_ONCE = 32
 _LEAST_SHARE = 1e-9
 
 
@@ -38,20 +39,28 @@ def _normal_table() -> tuple[Array, Array]:
     return np.log(erfc(-z / math.sqrt(2)) / 2), z
 
 
-def simplified(x: Array, y: Array, tolerance: float, most: int | None = None) -> Array:
+def simplified(x: Array, y: Array, tolerance: float, most: int | None = None, starts: Any = (0,)) -> Array:
     """Indices of few points whose polygon stays within `tolerance` of all points, or of the `most` that come nearest.
 
-    Each round splits every segment that is too far off at its worst point. x must rise.
+    Each round splits every segment that is too far off at its worst point. Several polygons, each with its own `most`,
+    are done at once if `starts` tells where they begin. Within each, x must rise.
     """
-    kept = np.array(sorted({0, len(x) - 1}))
-    while room := (most or len(x)) - len(kept):
-        error = np.abs(np.interp(x, x[kept], y[kept]) - y)
-        worst = np.repeat(np.maximum.reduceat(error, kept), np.append(kept[1:], len(x)) - kept)
-        new = np.flatnonzero((error == worst) & (error > tolerance))
+    edges = np.append(starts, len(x))
+    kept = np.union1d(edges[:-1], edges[1:] - 1)
+    while True:
+        lengths = np.diff(kept, append=len(x))
+        run, rise = (np.diff(values[kept], append=0) for values in (x, y))
+        along = (x - x[kept].repeat(lengths)) / np.where(run > 0, run, 1).repeat(lengths)
+        error = np.abs(along * rise.repeat(lengths) + y[kept].repeat(lengths) - y)
+        new = np.flatnonzero((error == np.maximum.reduceat(error, kept).repeat(lengths)) & (error > tolerance))
+        if most:
+            polygon = edges.searchsorted(new, "right") - 1
+            place = np.arange(len(new)) - new.searchsorted(edges)[polygon]
+            room = most - np.diff(kept.searchsorted(edges))[polygon]
+            new = new if (place < room).all() else new[np.lexsort((-error[new], polygon))][place < room]
         if not len(new):
-            break
-        kept = np.sort(np.concatenate([kept, new[np.argsort(-error[new], kind="stable")[:room]]]))
-    return kept
+            return kept
+        kept = np.sort(np.concatenate([kept, new]))
 
 
 def stacked(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
@@ -97,14 +106,17 @@ class Table(Transform):
         return Distributions.of(rows, weights)
 
     def _parameters(self, summary: Distributions) -> dict[str, Any]:
-        tables = [self._table(points, shares_below(weights)) for points, weights in summary.columns]
+        tables = []
+        for first in range(0, len(summary.columns), _COLUMNS_AT_ONCE):
+            tables += self._tables(summary.columns[first : first + _COLUMNS_AT_ONCE])
         return {**stacked(tables), "histograms": ()}
 
-    def _table(self, points: Array, shares: Array) -> tuple[Array, Array]:
-        candidates = landmarks(shares, _LEVELS)
-        knots, values = points[candidates].astype(np.float64), self.shaped(shares[candidates])
-        kept = simplified(knots, values, self.tolerance, _MOST_POINTS)
-        return knots[kept], values[kept]
+    def _tables(self, columns: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
+        points, shares = zip(*(_candidates(*column) for column in columns), strict=True)
+        starts = np.cumsum([0, *map(len, points[:-1])])
+        knots, values = np.concatenate(points, dtype=np.float64), self.shaped(np.concatenate(shares))
+        kept = simplified(knots, values, self.tolerance, _MOST_POINTS, starts)
+        return [(knots[own], values[own]) for own in np.split(kept, kept.searchsorted(starts[1:]))]
 
     def _fitted_columns(self) -> int:
         return len(self.knots)
@@ -114,6 +126,13 @@ class Table(Transform):
 
     def _undo(self, stage: Stage, value: str) -> str:
         return _looked_up(stage, value, np.maximum.accumulate(self.values, 1), self.knots)
+
+
+def _candidates(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The points that may become knots, and their shares."""
+    shares = shares_below(weights)
+    chosen = landmarks(shares, _LEVELS) if len(points) > _LEVELS else slice(None)
+    return points[chosen], shares[chosen]
 
 
 def _looked_up(stage: Stage, value: str, knots: Array, values: Array) -> str:
