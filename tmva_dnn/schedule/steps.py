@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from ..errors import UnsupportedError
 from ..graph import Graph, Node, ops
 
+_KEEP_GRADIENTS = ops.Binary, ops.Reduce
+"""No back end overwrites the gradient that arrives at these, so that a caller's need not be copied."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -65,9 +68,13 @@ class Schedule:
                 varying.update(filter(None, node.outputs))
         for value, gradient in (seeds or {}).items():
             self._parts[self.root(value)].append(gradient)
+        only_read = {node.output for node in nodes if isinstance(node.op, _KEEP_GRADIENTS)}
         for value in self.graph.outputs if seeds is None else ():
             given = self.output_gradients[value] = self._like(value)
-            self._compute(ops.Reshape(self.types[value].shape), (given,), self._part(value))
+            if value in only_read:
+                self._parts[value].append(given)
+            else:
+                self._compute(ops.Reshape(self.types[value].shape), (given,), self._part(value))
         for node in reversed(nodes):
             if any(name in self._parts for name in node.outputs):
                 self._add_gradient_step(node, varying)
