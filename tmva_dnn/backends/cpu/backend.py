@@ -10,7 +10,7 @@ from ..base import Backend, Engine, Objective, Passes, Trainer
 from ..options import Options
 from . import instruction_sets, threads
 from .engine import CpuEngine
-from .kernels import KERNELS, planes, time_first
+from .kernels import KERNELS, layer_norm, planes, time_first
 from .kernels.base import Target
 from .kernels.conv import ALGORITHMS
 from .passes import CpuPasses
@@ -45,7 +45,7 @@ class CpuBackend(Backend):
         unlimited = self.options.scratchpad_limit is None
         lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
         stays = functools.partial(planes.pays, lanes) if unlimited and self.options.conv_forward == "auto" else None
-        graph = time_first.merged(optimized(graph, training=False, stays=stays))
+        graph = layer_norm.merged(time_first.merged(optimized(graph, training=False, stays=stays)))
         return fuse_pools(graph) if unlimited else graph
 
     def engine(self, graph: Graph) -> Engine:

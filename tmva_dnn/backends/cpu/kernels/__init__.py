@@ -4,6 +4,7 @@ from . import planes, pointwise, quantized, strided
 from .conv import Conv
 from .dense import Dense
 from .fallback import Fallback
+from .layer_norm import LayerNorm
 from .norm import BatchNorm
 from .pool import Depthwise, Pool
 from .recurrent import Recurrent
@@ -19,6 +20,7 @@ KERNELS = (
     Recurrent,
     TimeFirst,
     BatchNorm,
+    LayerNorm,
     pointwise.Activation,
     pointwise.Dropout,
     pointwise.Interpolate,

@@ -30,15 +30,13 @@ cdef struct Loss:
 
 
 cdef inline real largest_of(const real* x, size n) noexcept nogil:
-    cdef real lanes[16]
     cdef vec best
     cdef size i
-    if n > LANES:
+    if n >= LANES:
         best = v_load(x + n - LANES)
         for i in range(n // LANES):
             best = v_max(best, v_load(x + i * LANES))
-        v_store(lanes, best)
-        x, n = lanes, LANES
+        return v_largest(best)
     cdef real largest = x[0]
     for i in range(1, n):
         largest = x[i] if x[i] > largest else largest
@@ -49,23 +47,26 @@ cdef (real, real) softmax_rows(const real* x, real* y, size rows, size n) noexce
     """Returns, for the last row, the maximum and the sum of exp(x - maximum).
 
     Each stage takes all rows, so that short ones fill the vectors of exp and no load waits for the store before it.
+    Nor may the last stage work in place then, as a row's last vector reaches into the next row.
     """
+    cdef real block[SOFTMAX_BLOCK]
+    cdef real* e = &block[0] if rows * n <= SOFTMAX_BLOCK else y
     cdef real largest = 0, norm = 0
     cdef vec total
     cdef size row, i
     for row in range(rows):
         largest = largest_of(x + row * n, n)
         for i in range(v_count(n)):
-            v_put(y + row * n, i, n, v_get(x + row * n, i, n) - v_splat(largest))
+            v_put(e + row * n, i, n, v_get(x + row * n, i, n) - v_splat(largest))
     for i in range(v_count(rows * n)):
-        v_put(y, i, rows * n, v_exp(v_get(y, i, rows * n)))
+        v_put(e, i, rows * n, v_exp(v_get(e, i, rows * n)))
     for row in range(rows):
         total = v_zero()
         for i in range(v_count(n)):
-            total += v_get(y + row * n, i, n)
+            total += v_get(e + row * n, i, n)
         norm = v_sum(total)
         for i in range(v_count(n)):
-            v_put(y + row * n, i, n, v_get(y + row * n, i, n) / v_splat(norm))
+            v_put(y + row * n, i, n, v_get(e + row * n, i, n) / v_splat(norm))
     return largest, norm
 
 
@@ -76,7 +77,7 @@ cdef void run_softmax(const void* arguments, Context* now) noexcept nogil:
     cdef real* y
     cdef real* dy
     cdef vec mean
-    cdef size end = mine.first + mine.count, step = 1 if at(now, s.dy) else 1 + SOFTMAX_BLOCK // n
+    cdef size end = mine.first + mine.count, step = 1 if at(now, s.dy) else max(<size>1, SOFTMAX_BLOCK // n)
     row = mine.first
     while row < end:
         y, dy = at(now, s.y) + row * n, moved(at(now, s.dy), row * n)

@@ -162,6 +162,17 @@ SIMD real v_sum(vec x) {
 #endif
 }
 
+/* The largest lane. If one is NaN, any of them. */
+SIMD real v_largest(vec x) {
+#if defined(__AVX512F__)
+    return X86(reduce_max)(x);
+#else
+    for (int half = LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++) x[i] = x[i + half] > x[i] ? x[i + half] : x[i];
+    return x[0];
+#endif
+}
+
 /* Transposes a square of LANES vectors by interleaving its halves log2(LANES) times. */
 SIMD vec v_interleave(vec a, vec b, int half) {
 #ifdef __clang__

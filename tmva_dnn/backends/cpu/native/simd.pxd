@@ -33,6 +33,7 @@ cdef extern from "simd.h" nogil:
     vec v_abs(vec x)
     vec v_sqrt(vec x)
     real v_sum(vec x)
+    real v_largest(vec x)
     void v_transpose(vec* rows)
 
     vec v_exp(vec x)
