@@ -52,6 +52,8 @@ def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 def one_of(what: str, name: object, known: Collection[str]) -> str:
     """Return `name` in its known spelling, whatever its letter case."""
+    if type(name) is str and name in known:
+        return name
     for word in known:
         if isinstance(name, str) and word.lower() == name.lower():
             return word
@@ -60,7 +62,9 @@ def one_of(what: str, name: object, known: Collection[str]) -> str:
 
 def whole(what: str, value: object, least: int = 1) -> int:
     """Return `value` as an int of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral) or int(value) < least:
+    if type(value) is int and value >= least:
+        return value
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise OptionError(f"{what} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 

@@ -92,6 +92,8 @@ _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints
 
 def _conforms(value: Any, hint: Any) -> bool:
     """Arguments are stored as users gave them, so any number or None passes for a bool. Unknown hints pass all."""
+    if type(value) is hint:
+        return True
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind in (types.UnionType, typing.Union):
         return any(_conforms(value, part) for part in parts)

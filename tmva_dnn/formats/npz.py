@@ -69,4 +69,4 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
         if dtype.kind not in "biuf" or nbytes != member.file_size - file.tell():
             raise FormatError(f"the array {member.filename} is damaged")
         values = np.frombuffer(file.read(nbytes), dtype).reshape(shape, order="F" if fortran else "C")
-    return values.astype(dtype.newbyteorder("="), order="C")
+    return values.astype(dtype.newbyteorder("="), order="C", copy=False)

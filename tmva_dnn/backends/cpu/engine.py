@@ -48,32 +48,33 @@ class _Route:
 
 
 class CpuEngine(Engine):
-    """A call with too few events to share out, on large weights, goes to a team that splits the weights instead."""
+    """A call with too few events to share out, on large weights, goes to a team that splits the weights instead.
+
+    Where there is a team, the plan for other calls waits for the first of them, unless it could fail on a limit.
+    """
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.threads, self.work = graph, target.threads, max(graph.work(), 1)
-        schedule, external = Schedule(graph), graph.inputs + graph.outputs
+        self._schedule, self._target, self._external = Schedule(graph), target, graph.inputs + graph.outputs
         self.eventwise = all(graph.types[name].per_event for name in graph.outputs)
         self.capacity = chunk_events(graph) if self.eventwise else 1
         self.thread_events = 1 if target.options.debug else -(-threads.THREAD_WORK // self.work)
-        self.solo = _Route(Compiled(schedule, self.capacity, replace(target, threads=1), external), self.threads)
-        self.team, self.team_events = self.solo, 0
-        weights = sum(array.nbytes for array in graph.arrays.values())
-        # Reading a weight that is in no cache of the core's own takes as long as many multiply-adds.
-        effort = max(self.work // 4, weights if weights > _TEAM_WEIGHT_BYTES else 0)
-        team_size = self.threads if target.options.debug else threads.worthwhile(effort, self.threads)
-        if team_size > 1 and (not self.eventwise or weights > _TEAM_WEIGHT_BYTES // 4):
-            most = min(8 * team_size, _MOST) if self.eventwise else 1
-            compiled = Compiled(schedule, most, replace(target, threads=team_size), external)
-            if not self.eventwise or any(
-                kernel.together and not isinstance(kernel, Fallback) for kernel in compiled.plan.kernels
-            ):
-                self.team, self.team_events = _Route(compiled, 1), most
+        self._solo: _Route | None = None
         self._direct: Any = None
-        if all(graph.types[name].per_event for name in external) and not target.options.debug:
-            few = self._shortcut(self.team, range(1, self.team_events + 1), None)
-            self._direct = self._shortcut(self.solo, range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2), few)
-            self.shortcut = self._direct.only if len(external) == 2 else None
+        self.team, self.team_events = None, 0
+        if (team := self._team()) is not None:
+            self.team, self.team_events = _Route(team, 1), team.capacity
+            self._offer(self.team, range(1, self.team_events + 1))
+        if team is None or target.options.scratchpad_limit is not None:
+            self.solo()
+
+    def solo(self) -> _Route:
+        """Callers that meet here each make a route, of which any will do."""
+        if (route := self._solo) is None:
+            route = _Route(self._compiled(self.capacity, 1), self.threads)
+            self._offer(route, range(self.team_events + 1, _SHORTCUT_WORK // self.work + 2))
+            self._solo = route
+        return route
 
     def run(self, inputs: Sequence[Any], events: int) -> list[Any]:
         if self._direct and (results := self._direct.run(list(inputs))) is not None:
@@ -81,32 +82,52 @@ class CpuEngine(Engine):
         types = [self.graph.types[name] for name in self.graph.inputs + self.graph.outputs]
         outputs = [np.empty(tensor.sized(events), tensor.dtype) for tensor in types[len(inputs) :]]
         tensors = [*inputs, *outputs]
-        if 0 < events <= self.team_events:
+        if self.team and 0 < events <= self.team_events:
             self.team.run(tensors, events, events, self.team.compiled.target.threads)
             return outputs
+        solo = self.solo()
         block = self.threads * self.capacity * max(1, _RUN_WORK // (self.work * self.capacity))
         for first in range(0, events, block):
             count = min(block, events - first)
-            callers, chunk = self.solo.compiled.runtime.deal(count, self.capacity, self.thread_events, self.threads)
+            callers, chunk = solo.compiled.runtime.deal(count, self.capacity, self.thread_events, self.threads)
             rest = [array[first:] if tensor.per_event else array for array, tensor in zip(tensors, types, strict=True)]
-            self.solo.run(rest, count, chunk, callers)
+            solo.run(rest, count, chunk, callers)
         return outputs
 
     def explain(self, events: int) -> Explanation:
-        if events <= self.team_events:
+        if self.team and events <= self.team_events:
             return self.team.compiled.explain()
-        compiled = self.solo.compiled
+        compiled = self.solo().compiled
         callers, _ = compiled.runtime.deal(events, self.capacity, self.thread_events, self.threads)
         plan = compiled.explain()
         return Explanation(replace(compiled.target, threads=callers).describe(), plan.steps, callers * plan.arena_bytes)
 
-    def _shortcut(self, route: _Route, events: range, fewer: Any) -> Any:
+    def _compiled(self, capacity: int, count: int) -> Compiled:
+        return Compiled(self._schedule, capacity, replace(self._target, threads=count), self._external)
+
+    def _team(self) -> Compiled | None:
+        weights = sum(array.nbytes for array in self.graph.arrays.values())
+        # Reading a weight that is in no cache of the core's own takes as long as many multiply-adds.
+        effort = max(self.work // 4, weights if weights > _TEAM_WEIGHT_BYTES else 0)
+        size = self.threads if self._target.options.debug else threads.worthwhile(effort, self.threads)
+        if size == 1 or (self.eventwise and weights <= _TEAM_WEIGHT_BYTES // 4):
+            return None
+        compiled = self._compiled(min(8 * size, _MOST) if self.eventwise else 1, size)
+        splits = any(kernel.together and not isinstance(kernel, Fallback) for kernel in compiled.plan.kernels)
+        return compiled if splits or not self.eventwise else None
+
+    def _offer(self, route: _Route, events: range) -> None:
+        """Let calls with so many events, which are more than those offered before, skip Python."""
         compiled, types = route.compiled, self.graph.types
+        if self._target.options.debug or not all(types[name].per_event for name in self._external):
+            return
         inputs, outputs = (
             tuple(np.empty(types[name].sized(0), types[name].dtype) for name in names)
             for names in (self.graph.inputs, self.graph.outputs)
         )
         sharing, offset = (self.capacity, self.thread_events, self.threads), compiled.arenas.shared.nbytes
-        return compiled.runtime.Shortcut(
-            compiled, route.program, route.idle, inputs, outputs, events, sharing, offset, fewer
-        )
+        direct = compiled.runtime.Shortcut(compiled, route.program, route.idle, inputs, outputs, events, sharing, offset)
+        if self._direct:
+            self._direct.more = direct
+        else:
+            self._direct, self.shortcut = direct, direct.only if len(self._external) == 2 else None

@@ -120,7 +120,9 @@ class Builder(Folder):
         return self.each(ops.Where(), condition, a, b)
 
     def function(self, kind: str, x: View, *constants: float) -> View:
-        return self.each(ops.Activation(kind, *constants), x)
+        op = ops.Activation(kind, *constants)
+        stays = x == self.view(x.name) and 1 not in x.shape[1:]
+        return self.view(self.emit(op, x.name)[0]) if stays else self.each(op, x)
 
     def cast(self, x: View, dtype: str) -> View:
         return x if x.dtype == dtype else self.each(ops.Cast(dtype), x)

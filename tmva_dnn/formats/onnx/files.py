@@ -34,6 +34,8 @@ def open_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     external = [tensor for tensor in _tensors(model.graph) if tensor.data_location == onnx.TensorProto.EXTERNAL]
     if sum(_declared(tensor).nbytes(1) for tensor in external) > limits.EXTERNAL_BYTES:
         raise FormatError(f"its external data is past the limit of {limits.EXTERNAL_BYTES >> 30} GiB")
+    if not external:
+        return model
     folder = Path(path).absolute().parent.resolve()
     unread: dict[tuple[int, int], int] = {}
     for tensor in external:

@@ -12,6 +12,8 @@ from ...graph.sizes import has_events
 
 def without_event_sorting(graph: Graph) -> Graph:
     """The graph as it is, unless everything that gets sorted is worked on event by event and then sorted back."""
+    if not graph.holds(ops.TopK):
+        return graph
     kinds = {name: "plain" for name in graph.inputs if graph.types[name].per_event}
     nodes, sorts = [], 0
     for node in graph.nodes:

@@ -13,6 +13,7 @@ from .base import Call, Op
 from .functions import FUNCTIONS
 
 _SYNONYMS = {"linear": "identity", "logistic": "sigmoid", "symmrelu": "symmetric_relu", "swish": "silu"}
+_NAMES = [*FUNCTIONS, *_SYNONYMS]
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Activation(Op):
     beta: float | None = None
 
     def __post_init__(self) -> None:
-        kind = one_of("activation", str(self.kind).replace(" ", "_"), [*FUNCTIONS, *_SYNONYMS])
+        kind = one_of("activation", str(self.kind).replace(" ", "_"), _NAMES)
         self._set(kind=_SYNONYMS.get(kind, kind))
         defaults = FUNCTIONS[self.kind].constants
         for position, (name, value) in enumerate((("alpha", self.alpha), ("beta", self.beta))):

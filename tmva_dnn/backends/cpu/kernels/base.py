@@ -128,7 +128,7 @@ class CpuKernel(Kernel):
         if key not in self.backend.packed:
             packed = allocate(size * self.itemsize)
             pack(address(packed))
-            self.backend.packed[key] = source, packed
+            self.backend.packed.setdefault(key, (source, packed))  # Another thread may be planning too.
         return address(self.backend.packed[key][1])
 
     def book_partials(self, memory: Memory, position: int, copies: int) -> None:

@@ -47,20 +47,11 @@ class Conv(OnImages):
         sides, lanes = self.backend.tile_sides, self.native.VECTOR_LANES
         self.tiles = conv_tiles.Tiles.best(sides, self.x_shape[2], self.z_shape, lanes, events)
         needed = (True, problem.wants(0), bool(problem.gradients))
-        choices = [
-            [self._pass(name, algorithm) for algorithm in self._algorithms(name)]
-            for name in itertools.compress(_PASSES, needed)
-        ]
+        choices = {name: self._algorithms(name) for name in itertools.compress(_PASSES, needed)}
         limit, least = self.backend.options.scratchpad_limit, math.inf
-        for chosen in itertools.product(*choices):
-            self.passes = dict(zip(itertools.compress(_PASSES, needed), chosen, strict=True))
-            trial = Memory("", 0, 1, 2)
-            self._book(trial)
-            nbytes = sum(
-                booking.nbytes * (self.backend.threads if booking.private else 1) for booking in trial.bookings
-            )
-            least = min(least, nbytes)
-            if limit is None or nbytes <= limit:
+        for algorithms in itertools.product(*choices.values()):
+            self.passes = dict(zip(choices, map(self._pass, choices, algorithms), strict=True))
+            if limit is None or (least := min(least, self._trial_bytes())) <= limit:
                 break
         else:
             raise LimitError(limit, least)
@@ -177,6 +168,11 @@ class Conv(OnImages):
     def _packed_size(self, chosen: _Pass) -> int:
         size: int = self.problem.op.groups * chosen.depth * round_up(chosen.columns, self.native.VECTOR_LANES)
         return size
+
+    def _trial_bytes(self) -> int:
+        trial = Memory("", 0, 1, 2)
+        self._book(trial)
+        return sum(booking.nbytes * (self.backend.threads if booking.private else 1) for booking in trial.bookings)
 
     def _book(self, memory: Memory) -> None:
         def scratch(name: str, size: int, during: Any = "forward") -> Booking | None:

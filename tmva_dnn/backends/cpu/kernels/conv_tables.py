@@ -37,9 +37,8 @@ def pitch(across: Window, width: int) -> int:
 
 
 def forward_axis(window: Window, size: int) -> Axis:
-    return [
-        [(tap, window.source(output, tap)) for tap in range(window.kernel)] for output in range(window.outputs(size))
-    ]
+    offsets = [(tap, window.source(0, tap)) for tap in range(window.kernel)]
+    return [[(tap, i * window.stride + offset) for tap, offset in offsets] for i in range(window.outputs(size))]
 
 
 def backward_axis(window: Window, size: int) -> Axis:
@@ -54,7 +53,7 @@ def backward_axis(window: Window, size: int) -> Axis:
 def runs(axis: Axis) -> list[Run]:
     groups: dict[tuple[int, ...], list[Run]] = defaultdict(list)
     for position, links in enumerate(axis):
-        group = groups[tuple(tap for tap, _ in links)]
+        group = groups[tuple([tap for tap, _ in links])]
         if group:
             run = group[-1]
             step, source_step = position - run.first, links[0][1] - run.links[0][1] if links else 0
@@ -62,7 +61,7 @@ def runs(axis: Axis) -> list[Run]:
                 group[-1] = Run(run.first, 2, step, source_step, run.links)
                 continue
             if (step, source_step) == (run.size * run.step, run.size * run.source_step):
-                group[-1] = run._replace(size=run.size + 1)
+                group[-1] = Run(run.first, run.size + 1, run.step, run.source_step, run.links)
                 continue
         group.append(Run(position, 1, 1, 0, links))
     return [run for group in groups.values() for run in group]

@@ -11,12 +11,13 @@ from . import conv_tables
 from .base import Command, CpuKernel, Fields, Operands, Target, extent
 
 _MOST_TAPS = 1 << 24  # places in a window are kept as floating-point numbers
+_POINT = Window(1)
 
 
 def two_axes(windows: Sequence[Window], image: Tensor) -> tuple[tuple[Window, ...], tuple[int, ...]]:
     """The windows and the (height, width, channels) of an image; one with a single axis has a height of 1."""
     missing = 2 - len(windows)
-    return (*[Window(1)] * missing, *windows), (*[1] * missing, *image.sized(1)[1:])
+    return (*[_POINT] * missing, *windows), (*[1] * missing, *image.sized(1)[1:])
 
 
 def _axis(window: Window, size: int, op: ops.Pool, *, backward: bool) -> conv_tables.Axis:
@@ -24,9 +25,9 @@ def _axis(window: Window, size: int, op: ops.Pool, *, backward: bool) -> conv_ta
     outputs = range(window.outputs(size))
     axis: conv_tables.Axis = [[] for _ in range(size if backward else len(outputs))]
     for output in outputs:
-        divisor = window.divisor(size, output, count_padding=op.count_padding)
+        divisor = 0 if op.kind == "max" else window.divisor(size, output, count_padding=op.count_padding)
         for tap in window.taps(size, output):
-            label, source = tap if op.kind == "max" else divisor, window.source(output, tap)
+            label, source = divisor or tap, window.source(output, tap)
             axis[source if backward else output].append((label, output if backward else source))
     return axis
 

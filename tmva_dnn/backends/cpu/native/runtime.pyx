@@ -248,7 +248,7 @@ cdef class Shortcut:
     """Calls a program whose inputs and outputs are all per event, if no argument needs conversion; else gives None.
 
     `arenas` are those that the engine has made, and `inputs` and `outputs` are empty examples.
-    It takes on the counts of `events`, and hands smaller ones to `fewer`.
+    It takes on the counts of `events`, and hands larger ones to `more`, once that is set.
     """
 
     cdef Program program
@@ -257,11 +257,11 @@ cdef class Shortcut:
     cdef Py_ssize_t least, most, capacity, thread_events, private_offset
     cdef int threads
     cdef object owner
-    cdef Shortcut fewer
+    cdef public Shortcut more
 
-    def __cinit__(self, owner, program, arenas, inputs, outputs, events, sharing, private_offset, fewer):
+    def __cinit__(self, owner, program, arenas, inputs, outputs, events, sharing, private_offset):
         self.owner, self.program, self.arenas, self.inputs, self.outputs = owner, program, arenas, inputs, outputs
-        self.least, self.most, self.private_offset, self.fewer = events.start, events.stop - 1, private_offset, fewer
+        self.least, self.most, self.private_offset = events.start, events.stop - 1, private_offset
         self.capacity, self.thread_events, self.threads = sharing
 
     def only(self, x, /):
@@ -292,8 +292,9 @@ cdef class Shortcut:
                 if x.shape[axis] != (like.shape[axis] if axis else events):
                     return None
             events, bases[<int>FIRST_TENSOR + i] = x.shape[0], x.data
-        if events < self.least and self.fewer is not None:
-            return self.fewer.call(given, count, outputs)
+        cdef Shortcut more = self.more if events > self.most else None
+        if more is not None:
+            return more.call(given, count, outputs)
         if not self.least <= events <= self.most:
             return None
         for i in range(len(self.outputs)):
