@@ -7,6 +7,7 @@ import tmva_dnn as td
 from tmva_dnn import primitives
 from tmva_dnn.backends.cpu.kernels import conv_tiles
 
+from ..conftest import need
 from .targets import CPU_TARGETS
 
 PASSES = ("conv_forward", "conv_backward_data", "conv_backward_filter")
@@ -70,3 +71,21 @@ def test_a_huge_pixel_does_not_spoil_its_tile(layers, target):
     x[events, 0, 4 + events // 4, 4 + events % 4] = 1e30
     expected = exact.predict(x)
     np.testing.assert_allclose(net.predict(x), expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("asked", ["auto", "winograd"])
+def test_small_tiles_stand_in_where_large_ones_exceed_the_scratchpad_limit(asked):
+    def network(**options):
+        layers = [td.Conv2D(64, 3, padding=1), td.Flatten()]
+        return td.Network(layers, (32, 32, 32), "regression", architecture=need("cpu"), threads=1, **options)
+
+    def step(net):
+        return next(step for step in net.explain().steps if step.op == "Conv")
+
+    free = network(conv_forward="winograd")
+    limit = step(free).scratchpad_bytes - 1
+    limited = network(conv_forward=asked, scratchpad_limit=limit)
+    assert step(limited).implementation in ("forward winograd", "forward amx")
+    assert step(limited).scratchpad_bytes <= limit
+    x = np.random.default_rng(0).standard_normal((2, 32, 32, 32), np.float32)
+    np.testing.assert_allclose(limited.predict(x), free.predict(x), rtol=0, atol=3e-5)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,14 +44,9 @@ class Conv(OnImages):
         self.windows, self.x_shape = two_axes(op.windows, problem.input(0))
         self.z_shape = two_axes(op.windows, self.z)[1]
         self.constant = problem.constants[1]
-        events = problem.capacity / self.backend.threads if self.constant is None else None
-        sides, lanes = self.backend.tile_sides, self.native.VECTOR_LANES
-        self.tiles = conv_tiles.Tiles.best(sides, self.x_shape[2], self.z_shape, lanes, events)
-        needed = (True, problem.wants(0), bool(problem.gradients))
-        choices = {name: self._algorithms(name) for name in itertools.compress(_PASSES, needed)}
         limit, least = self.backend.options.scratchpad_limit, math.inf
-        for algorithms in itertools.product(*choices.values()):
-            self.passes = dict(zip(choices, map(self._pass, choices, algorithms), strict=True))
+        for passes in self._choices():
+            self.passes = passes
             if limit is None or (least := min(least, self._trial_bytes())) <= limit:
                 break
         else:
@@ -117,6 +113,17 @@ class Conv(OnImages):
         if chosen.sliding:
             size = chosen.sliding.sizes(False)["weights"]
             tables["sliding"]["weights"] = self.prepacked(weight, (weight.shape, "amx", size), size, cut)
+
+    def _choices(self) -> Iterator[dict[str, _Pass]]:
+        """The ways to run the passes, fastest first, each with `tiles` set. Small tiles mostly need less memory."""
+        problem, lanes = self.problem, self.native.VECTOR_LANES
+        events = problem.capacity / self.backend.threads if self.constant is None else None
+        best = conv_tiles.Tiles.best(self.backend.tile_sides, self.x_shape[2], self.z_shape, lanes, events)
+        names = list(itertools.compress(_PASSES, (True, problem.wants(0), bool(problem.gradients))))
+        for tiles, most in ((best, 1), (replace(best, side=min(conv_tiles.SIDES)), None)):
+            self.tiles = tiles
+            for algorithms in itertools.product(*(self._algorithms(name)[:most] for name in names)):
+                yield dict(zip(names, map(self._pass, names, algorithms), strict=True))
 
     def _algorithms(self, name: str) -> list[str]:
         """Those that may be used, fastest first."""
