@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tmva_dnn as td
+from tmva_dnn.transforms import quantiles, summaries
 from tmva_dnn.transforms.quantiles import normal_quantile
 
 from ..tmva.networks import awkward_columns
@@ -196,3 +197,11 @@ def test_a_column_gets_the_same_table_alone_and_beside_others(kind, events):
         for part in ("knots", "values"):
             own = getattr(alone, part)[0]
             np.testing.assert_allclose(getattr(together, part)[column, : len(own)], own, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 2, 40, 300, 511, 512])
+def test_few_points_get_their_knots_among_the_landmarks_like_many(count):
+    points = np.arange(count, dtype=np.float64)
+    for weights in (np.ones(count), np.random.default_rng(0).exponential(size=count) ** 2):
+        expected = summaries.landmarks(summaries.shares_below(weights), quantiles._LEVELS)
+        np.testing.assert_array_equal(quantiles._candidates(points, weights)[0], expected)

@@ -129,9 +129,10 @@ class Table(Transform):
 
 
 def _candidates(points: Array, weights: Array) -> tuple[Array, Array]:
-    """The points that may become knots, and their shares."""
+    """The points that may become knots, and their shares. With a level in every gap, all points are landmarks."""
     shares = shares_below(weights)
-    chosen = landmarks(shares, _LEVELS) if len(points) > _LEVELS else slice(None)
+    sparse = len(points) < _LEVELS and (np.diff(shares) > 1 / (_LEVELS - 1)).all()
+    chosen = slice(None) if sparse else landmarks(shares, _LEVELS)
     return points[chosen], shares[chosen]
 
 
