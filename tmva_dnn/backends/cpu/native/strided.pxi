@@ -3,7 +3,6 @@
 cdef enum:
     MOST_AXES = 8
     GATHERED_LINES = 128  # cache lines of a batch's rows that are fetched ahead
-    LONG_ROW = 1024
     SHORT_ROW = 24  # elements, up to which a row that is broadcast is tiled
 
 cdef enum Operation:
@@ -176,12 +175,7 @@ cdef void run_strided(const void* arguments, Context* now) noexcept nogil:
     cdef int k
     for k in range(4):
         places.of[k] = <char*>resolve(now, s.operands[k].data)
-    places = stepped(s, places, 0, mine.first)
-    cdef size head = 0  # of one long row, after which no store straddles two cache lines
-    if s.rank == 1 and mine.count >= LONG_ROW:
-        head = <size>(-<size_t>places.of[3] % sizeof(vec)) // s.operands[3].itemsize
-        walk(s, now, 0, head, places)
-    walk(s, now, 0, mine.count - head, stepped(s, places, 0, head))
+    walk(s, now, 0, mine.count, stepped(s, places, 0, mine.first))
 
 
 cdef inline void fold_rows(
