@@ -71,13 +71,17 @@ def fuse_endings(graph: Graph, *, training: bool) -> Graph:
     return _merge_pairs(graph, rule)
 
 
-def fuse_pools(graph: Graph) -> Graph:
-    """Merge pooling into the convolution that feeds it. For inference only."""
+def fuse_pools(graph: Graph, also: Callable[[ops.Conv, ops.Pool, bool], bool] | None = None) -> Graph:
+    """Merge pooling into the convolution that feeds it. For inference only.
+
+    Unless channels are last, that takes the consent of `also(convolution, pooling, whether the ending has a scale)`.
+    """
 
     def rule(graph: Graph, first: Node, second: Node) -> Node | None:
         conv, pool = first.op, second.op
         if isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and not conv.pool and conv.groups == 1:
-            return replace(first, op=replace(conv, pool=pool)) if conv.channels_last and pool.channels_last else None
+            fits = (conv.channels_last and pool.channels_last) or (also and also(conv, pool, any(first.inputs[3:])))
+            return replace(first, op=replace(conv, pool=pool)) if fits else None
         return None
 
     return _merge_pairs(graph, rule) if graph.holds(ops.Pool) else graph

@@ -46,7 +46,7 @@ class CpuBackend(Backend):
         lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
         stays = functools.partial(planes.pays, lanes) if unlimited and self.options.conv_forward == "auto" else None
         graph = layer_norm.merged(time_first.merged(optimized(graph, training=False, stays=stays)))
-        return fuse_pools(graph) if unlimited else graph
+        return fuse_pools(graph, planes.takes_pool) if unlimited else graph
 
     def engine(self, graph: Graph) -> Engine:
         return CpuEngine(self.prepare(graph, training=False), self._target(self.threads))

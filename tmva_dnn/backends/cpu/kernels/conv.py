@@ -21,6 +21,7 @@ from .pool import OnImages, two_axes
 
 ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
 _PIXELS_AT_ONCE = 96  # of small images that are read in place, so that strips can run across events
+_TINY_PIXELS = 16  # up to which such strips gain more than a padded copy does
 _NO_SOURCE = conv_tables.Source([], [], 0, 0, 0, 0, 0)
 _PASSES = ("forward", "backward_data", "backward_filter")
 
@@ -137,7 +138,8 @@ class Conv(OnImages):
         if asked != "auto" or self.backend.lean:
             return ["implicit" if asked == "auto" else asked]
         channels = (self.z_shape if name == "backward_data" else self.x_shape)[2] // groups
-        direct = ["implicit"] if channels >= 32 else ["padded", "implicit"]
+        tiny = not self.problem.training and self.problem.capacity > 1 and math.prod(self.z_shape[:2]) <= _TINY_PIXELS
+        direct = ["implicit"] if channels >= 32 or tiny else ["padded", "implicit"]
         if name == "backward_filter" and channels * self.windows[1].kernel < 8:
             direct.insert(0, "im2col")
         gain = self._tiles(name).gain() if tileable else 0

@@ -24,13 +24,19 @@ def _fits(op: ops.Conv | ops.Pool) -> bool:
         return False
     if isinstance(op, ops.Pool):
         return op.windows[-1].stride == 1
-    return op.groups == 1 and not op.pool and all(window.stride == 1 for window in op.windows)
+    return op.groups == 1 and all(window.stride == 1 for window in op.windows)
+
+
+def takes_pool(op: ops.Conv, pool: ops.Pool, scaled: bool) -> bool:
+    """Whether a convolution of planes can take these maxima from its sums, for which its ending must never fall."""
+    plain = pool.kind == "max" and all(window == Window(window.kernel) for window in pool.windows)
+    return _fits(op) and _fits(pool) and plain and op.activation.kind in ("identity", "relu") and not scaled
 
 
 def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
     """Whether a node is faster on planes, given whether its input has been `moved` to channels last."""
     op = node.op
-    if not isinstance(op, ops.Conv | ops.Pool) or not _fits(op):
+    if not isinstance(op, ops.Conv | ops.Pool) or not _fits(op) or getattr(op, "pool", None):
         return False
     down, across, channels, height, width = _geometry(op.windows, graph.types[str(node.inputs[0])])
     rows, columns = down.outputs(height), across.outputs(width)
@@ -58,7 +64,8 @@ class PlaneConv(CpuKernel):
 
     @classmethod
     def applies(cls, problem: Problem, backend: Target) -> bool:
-        return _fits(problem.op) and not problem.gradients
+        op, scaled = problem.op, any(problem.inputs[3:])
+        return (takes_pool(op, op.pool, scaled) if op.pool else _fits(op)) and not problem.gradients
 
     def book(self, memory: Memory) -> None:
         down, across, channels, height, width = _geometry(self.problem.op.windows, self.problem.input(0))
@@ -83,6 +90,8 @@ class PlaneConv(CpuKernel):
             (i * outer[0][1] + j * outer[1][1], i * outer[0][2] + j * outer[1][2], depth)
             for i, j in itertools.product(range(outer[0][0]), range(outer[1][0]))
         ]
+        pool = self.problem.op.pool
+        *_, pool_height, pool_width = 1, 1, *(window.kernel for window in (pool.windows if pool else ()))
         fields = {
             "events": extent(self.problem.output, 1),
             "channels": channels,
@@ -91,6 +100,8 @@ class PlaneConv(CpuKernel):
             "filters": filters,
             "height": down.outputs(height),
             "width": across.outputs(width),
+            "pool_height": pool_height,
+            "pool_width": pool_width,
             "pitch": pitch,
             "a_step": a_step,
             "b_step": b_step,

@@ -158,18 +158,17 @@ cdef void convolve(const Conv* c, const Context* now, size first, size count) no
     cdef real* y = at(now, c.y) + first * c.y_size
     cdef real* z = at(now, c.unpooled) if c.unpooled else y
     cdef const real* bias = at(now, c.bias)
-    cdef size _, filters = t.groups * t.columns
-    cdef bint finished, singly = not t.tiling.block and (t.staging or on_unit(t))
+    cdef size _, filters = t.groups * t.columns, pixels = c.z_size // filters
+    cdef bint singly = not t.tiling.block and (t.staging or on_unit(t))
     if t.tiling.block:
         convolve_tiles(&t.tiling, now, x, count, bias, finish, z)
     elif not singly:
         run_tasks(t, now, Series(count, c.x_size, c.z_size), x, at(now, t.b), z, bias, finish)
+        finish_rows(finish, 0, z, count * pixels, filters, filters)
     for _ in range(count):
-        finished = t.tiling.block or on_unit(t) and slide(&t.sliding, now, x, bias, finish, z, NULL, NULL)
-        if singly and not finished:
+        if singly and not (on_unit(t) and slide(&t.sliding, now, x, bias, finish, z, NULL, NULL)):
             run_tasks(t, now, Series(1, 0, 0), x, at(now, t.b), z, bias, finish)
-        if not finished and not is_simple(finish.function):
-            finish_rows(finish, 0, z, c.z_size // filters, filters, filters)
+            finish_rows(finish, 0, z, pixels, filters, filters)
         if c.unpooled:
             pool_image(&c.pool, now, z, y, NULL)
         x, y, z = x + c.x_size, y + c.y_size, z + c.z_size

@@ -9,8 +9,10 @@ cdef struct Planes:
     size x_height
     size x_width
     size filters
-    size height  # of the result
+    size height  # before pooling
     size width
+    size pool_height  # of the windows, a pixel apart, whose maxima are the result; 1 without pooling
+    size pool_width
     size pitch  # of the rows in the staging buffer and in `sums`
     size a_step
     size b_step
@@ -29,21 +31,41 @@ cdef struct Planes:
 
 
 cdef inline void gather_plane(
-    const real* sums, size pitch, size height, size n, real bias, bint rectify, real scale, real shift, real* y
+    size down, size across, const Planes* p, const real* sums, real bias, bint rectify, real scale, real shift, real* y
 ) noexcept nogil:
-    cdef size row, i
+    """Maxima of `down` x `across` sums may come before the ending, as that never falls where there is pooling."""
+    cdef size row, i, j, k, pitch = p.pitch, height = p.height + 1 - down, n = p.width + 1 - across
     cdef vec z
     for i in range(v_count(n)):
         for row in range(height):
-            z = v_load(sums + row * pitch + i * LANES) + v_splat(bias)
+            z = v_load(sums + row * pitch + i * LANES)
+            for j in range(down):
+                for k in range(j == 0, across):
+                    z = v_max_or_nan(z, v_load(sums + (row + j) * pitch + i * LANES + k))
+            z += v_splat(bias)
             v_put(y + row * n, i, n, v_fma(v_max(v_zero(), z) if rectify else z, v_splat(scale), v_splat(shift)))
 
 
-cdef void convolve_planes(const Planes* p, const Context* now, const real* x, real* y) noexcept nogil:
-    cdef size f, vectors, done = 0, pixels = p.height * p.width, length = padded((p.height - 1) * p.pitch + p.width)
-    cdef Finish finish = finish_of(now, &p.ending, 0)
+cdef inline size result_pixels(const Planes* p) noexcept nogil:
+    return (p.height + 1 - p.pool_height) * (p.width + 1 - p.pool_width)
+
+
+cdef inline void gather_planes(
+    size down, size across, const Planes* p, const Context* now, size length, Finish finish, real* y
+) noexcept nogil:
     cdef const real* bias = at(now, p.bias)
     cdef bint scaled = finish.scale != NULL and is_simple(finish.function)
+    cdef size f
+    for f in range(p.filters):
+        gather_plane(
+            down, across, p, at(now, p.sums) + f * length, bias[f] if bias else 0, rectifies(finish.function),
+            finish.scale[f] if scaled else 1, finish.shift[f] if scaled else 0, y + f * result_pixels(p),
+        )
+
+
+cdef void convolve_planes(const Planes* p, const Context* now, const real* x, real* y) noexcept nogil:
+    cdef size f, vectors, done = 0, pixels = result_pixels(p), length = padded((p.height - 1) * p.pitch + p.width)
+    cdef Finish finish = finish_of(now, &p.ending, 0)
     cdef Strip s
     for f in range(p.channels):
         copy_rows(
@@ -58,12 +80,12 @@ cdef void convolve_planes(const Planes* p, const Context* now, const real* x, re
         s.b, s.c, s.columns = at(now, p.staging) + done, at(now, p.sums) + done, vectors * LANES
         finished_strip(&s, p.filters, no_finish(), 0)
         done += s.columns
-    for f in range(p.filters):
-        gather_plane(
-            at(now, p.sums) + f * length, p.pitch, p.height, p.width, bias[f] if bias else 0,
-            rectifies(finish.function), finish.scale[f] if scaled else 1, finish.shift[f] if scaled else 0,
-            y + f * pixels,
-        )
+    if p.pool_height == p.pool_width == 1:
+        gather_planes(1, 1, p, now, length, finish, y)
+    elif p.pool_height == p.pool_width == 2:
+        gather_planes(2, 2, p, now, length, finish, y)
+    else:
+        gather_planes(p.pool_height, p.pool_width, p, now, length, finish, y)
     if not is_simple(finish.function):
         apply_function(finish.function, y, y, 1, p.filters * pixels, 0)
         for f in range(p.filters if finish.scale else 0):
@@ -77,7 +99,7 @@ cdef void run_planes(const void* arguments, Context* now) noexcept nogil:
     cdef size e, x_size = p.channels * p.x_height * p.x_width
     clear(at(now, p.staging), p.staging_size)
     for e in range(events.first, events.first + events.count):
-        convolve_planes(p, now, at(now, p.x) + e * x_size, at(now, p.y) + e * p.filters * p.height * p.width)
+        convolve_planes(p, now, at(now, p.x) + e * x_size, at(now, p.y) + e * p.filters * result_pixels(p))
 
 
 def planes(Planes arguments):

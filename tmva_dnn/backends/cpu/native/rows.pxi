@@ -90,11 +90,28 @@ cdef inline void transpose_block(
             v_put(y + i * y_row, 0, y_columns, square[i])
 
 
+cdef inline void interleave(int rows, const real* x, size x_row, real* y, size columns) noexcept nogil:
+    """A transposition of a constant few rows, which compilers turn into a few shuffles for each vector."""
+    cdef size j
+    cdef int i
+    for j in range(columns):
+        for i in range(rows):
+            y[j * rows + i] = x[i * x_row + j]
+
+
 cdef void transpose(const real* x, size x_row, real* y, size y_row, size rows, size columns, bint pad) noexcept nogil:
     """y[j, i] = x[i, j]. With `pad`, the rows of y are filled up with zeros to whole vectors."""
     cdef size i, j, height, width
     cdef const real* source
     cdef real* target
+    if y_row == rows and 2 <= rows <= 4 and not pad:
+        if rows == 2:
+            interleave(2, x, x_row, y, columns)
+        elif rows == 3:
+            interleave(3, x, x_row, y, columns)
+        else:
+            interleave(4, x, x_row, y, columns)
+        return
     for i in range(v_count(rows)):
         height = rows - i * LANES
         for j in range(v_count(columns)):
