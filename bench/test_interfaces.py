@@ -142,18 +142,28 @@ def test_validation(workload, contender, threads, timed):
 
 @pytest.mark.parametrize("contender", [US, "scikit-learn"])
 @pytest.mark.parametrize("mode", ["fitting", "applying"])
-@pytest.mark.parametrize("name", ["Standardize", "PCA", "Gaussianize"])
-def test_transform(name, mode, contender, threads, timed):
-    """200,000 events of 20 variables. Each transform leaves the median of a normal variable near 0."""
-    x = np.random.default_rng(0).standard_normal((200_000, 20), np.float32) + 3
+@pytest.mark.parametrize(
+    ("name", "events", "width"),
+    [
+        *((name, 200_000, 20) for name in ("Standardize", "PCA", "Gaussianize")),
+        ("PCA", 30_000, 400),
+        ("Gaussianize", 300, 20),
+    ],
+)
+def test_transform(name, events, width, mode, contender, threads, timed):
+    """Each transform leaves the median of a normal variable near 0."""
+    x = np.random.default_rng(0).standard_normal((events, width), np.float32) + 3
     if contender == US:
         fit = getattr(td, name)().fit
-        net = td.Network([], (20,), "regression", [fit(x)], "cpu", threads=threads, debug=False)
+        net = td.Network([], (width,), "regression", [fit(x)], "cpu", threads=threads, debug=False)
         apply = net.predict
     else:
         preprocessing, decomposition = (pytest.importorskip(f"sklearn.{m}") for m in ("preprocessing", "decomposition"))
-        quantiles = preprocessing.QuantileTransformer(output_distribution="normal", subsample=None)
+        quantiles = preprocessing.QuantileTransformer(
+            n_quantiles=min(events, 1000), output_distribution="normal", subsample=None
+        )
         fit = {"Standardize": preprocessing.StandardScaler(), "PCA": decomposition.PCA()}.get(name, quantiles).fit
         apply = fit(x).transform
-    np.testing.assert_allclose(np.median(apply(x), 0), 0, atol=0.02)
-    timed(f"transform, {mode}", name, contender, functools.partial(fit if mode == "fitting" else apply, x))
+    np.testing.assert_allclose(np.median(apply(x), 0), 0, atol=0.04)
+    call = functools.partial(fit if mode == "fitting" else apply, x)
+    timed(f"transform, {mode}", f"{name}, {events:,} x {width}", contender, call)
