@@ -5,6 +5,7 @@ import pytest
 
 import tmva_dnn as td
 
+from ..conftest import need
 from ..contract.networks import ARCHETYPES
 from ..contract.targets import EXACT, Variant, assert_close
 from ..contract.test_networks import rows
@@ -70,3 +71,14 @@ def test_arrays_of_any_kind_are_taken_and_left_alone(architecture):
     ):
         np.testing.assert_array_equal(net.predict(given), expected, strict=True)
         np.testing.assert_array_equal(given, x)
+
+
+@pytest.mark.parametrize("counts", [(1, 300, 0, 2, 17), (300, 1, 17), (0, 16, 300)])
+def test_few_and_many_events_on_large_weights_in_any_order(counts):
+    """A team takes the few. The plan for the many is made when they first come."""
+    layers, x = [td.Dense(900, "relu")] * 2 + [td.Dense(3)], np.random.default_rng(0).random((300, 40), np.float32)
+    net = td.Network(layers, (40,), "regression", architecture=need("cpu"), threads=2, debug=False)
+    expected = td.Network(layers, (40,), "regression", architecture="numpy").predict(x)
+    for count in counts * 2:
+        np.testing.assert_allclose(net.predict(x[:count]), expected[:count], rtol=0, atol=1e-5)
+    assert ["split by weights" in net.explain(count) for count in (1, 300)] == [True, False]

@@ -126,7 +126,9 @@ class CpuEngine(Engine):
             for names in (self.graph.inputs, self.graph.outputs)
         )
         sharing, offset = (self.capacity, self.thread_events, self.threads), compiled.arenas.shared.nbytes
-        direct = compiled.runtime.Shortcut(compiled, route.program, route.idle, inputs, outputs, events, sharing, offset)
+        direct = compiled.runtime.Shortcut(
+            compiled, route.program, route.idle, inputs, outputs, events, sharing, offset
+        )
         if self._direct:
             self._direct.more = direct
         else:
