@@ -54,16 +54,17 @@ def test_large_tiles_are_nearly_as_accurate_as_direct_sums(shape, filters, paddi
 @pytest.mark.parametrize(
     "layers",
     [
-        [td.Conv2D(16, 3, padding=1, activation="relu")],
+        [td.Conv2D(16, 3, padding=1, activation="relu"), td.MaxPool2D(2)],
+        [td.Conv2D(16, 3, padding=1, activation="relu"), td.Flatten(), td.Activation("tanh")],
         [td.Conv2D(16, 3, padding=1, activation="tanh")],
         [td.Conv2D(16, 3, padding=1, activation="relu"), td.Conv2D(16, 1, activation="softsign")],
         [td.Conv2D(16, 3, padding=1), td.MaxPool2D(2), td.Activation("sigmoid")],
     ],
-    ids=["relu", "tanh", "next_layer", "behind_pool"],
+    ids=["relu", "flat", "tanh", "next_layer", "behind_pool"],
 )
 def test_a_huge_pixel_does_not_spoil_its_tile(layers, target):
     """Each event has it at another place of a large tile."""
-    stack, events = [*layers, td.Flatten()], np.arange(16)
+    stack, events = [*layers, td.Flatten(), td.Dense(3)], np.arange(16)
     net = td.Network(stack, (16, 16, 16), "regression", architecture="cpu", threads=1)
     exact = td.Network(stack, (16, 16, 16), "regression", architecture="numpy", dtype="float64")
     exact.set_weights(net.get_weights())
@@ -76,7 +77,7 @@ def test_a_huge_pixel_does_not_spoil_its_tile(layers, target):
 @pytest.mark.parametrize("asked", ["auto", "winograd"])
 def test_small_tiles_stand_in_where_large_ones_exceed_the_scratchpad_limit(asked):
     def network(**options):
-        layers = [td.Conv2D(64, 3, padding=1), td.Flatten()]
+        layers = [td.Conv2D(64, 3, padding=1), td.Flatten(), td.Dense(2)]
         return td.Network(layers, (32, 32, 32), "regression", architecture=need("cpu"), threads=1, **options)
 
     def step(net):
@@ -89,3 +90,21 @@ def test_small_tiles_stand_in_where_large_ones_exceed_the_scratchpad_limit(asked
     assert step(limited).scratchpad_bytes <= limit
     x = np.random.default_rng(0).standard_normal((2, 32, 32, 32), np.float32)
     np.testing.assert_allclose(limited.predict(x), free.predict(x), rtol=0, atol=3e-5)
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS, ids=str, indirect=True)
+@pytest.mark.parametrize("odd", [1e30, np.nan])
+def test_a_primitive_keeps_an_odd_pixel_to_the_outputs_that_read_it(odd, target):
+    problem, random = primitives.Conv((8, 16, 16, 16), 16, 3, padding=1), np.random.default_rng(0)
+    x, *weights = (random.standard_normal(size, np.float32) for size in problem.inputs.values())
+    layer = problem.on("cpu", threads=1, conv_forward="winograd")
+    clean = layer.forward(x, *weights)["y"].copy()
+    x[:, 0, 5, 5] = odd
+    changed = (layer.forward(x, *weights)["y"] != clean).any((0, 1))
+    assert np.argwhere(changed).tolist() == [[i, j] for i in (4, 5, 6) for j in (4, 5, 6)]
+
+
+def test_a_classifier_of_rectified_images_may_take_large_tiles():
+    for head in (td.Flatten(), td.GlobalPool()):
+        layers = [td.Conv2D(16, 3, activation="relu"), td.BatchNorm(), head, td.Dense(5, "tanh"), td.Dense(1)]
+        assert conv_tiles.safe_sides(td.Network(layers, (3, 9, 9), architecture="numpy").graph()) == (2, 4)

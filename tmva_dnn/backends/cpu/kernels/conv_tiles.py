@@ -22,10 +22,20 @@ def safe_sides(graph: Graph) -> Sequence[int]:
     """The sides of the tiles that a graph's convolutions may take.
 
     A large tile spreads the rounding error of a huge pixel to outputs that do not depend on it. That error is harmless
-    beside the huge outputs next to it, but would be all that is left of them once the image has been saturated.
+    once it is summed with the huge outputs next to it, but not if pixels are saturated first, or leave the graph.
     """
-    images = (node for node in graph.nodes if _saturates(node) and graph.types[node.output].rank == 4)
-    return SIDES[:1] if any(sorted(graph.types[node.output].sized(1)[1:])[1] > 1 for node in images) else SIDES
+    pixels: set[str] = set()
+    for node in graph.nodes:
+        if (isinstance(node.op, ops.Conv) or not pixels.isdisjoint(node.inputs)) and not _sums_pixels(graph, node):
+            if _saturates(node):
+                return SIDES[:1]
+            pixels.add(node.output)
+    return SIDES if pixels.isdisjoint(graph.outputs) else SIDES[:1]
+
+
+def _sums_pixels(graph: Graph, node: Node) -> bool:
+    long_axes = sum(size > 1 for size in graph.types[node.output].sized(1)[1:])
+    return isinstance(node.op, ops.Dense | ops.MatMul | ops.Conv | ops.Pool | ops.Reduce) and long_axes <= 1
 
 
 def _saturates(node: Node) -> bool:
