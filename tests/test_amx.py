@@ -160,14 +160,14 @@ def test_int8_has_the_bits_of_the_vector_kernels(cell, units, events, monkeypatc
 
 
 @needs_amx
-def test_with_hyperthreads_float32_takes_the_unit_only_if_asked(monkeypatch):
+def test_on_shared_cores_float32_takes_the_unit_only_if_asked(monkeypatch):
     def uses_unit(**options):
         return "AMX" in LAYERS["dense"].on("cpu", threads=1, **options).explain()
 
     monkeypatch.delenv("TMVA_DNN_ISA", raising=False)
-    monkeypatch.setattr(instruction_sets, "_has_hyperthreads", lambda: False)
+    monkeypatch.setattr(instruction_sets, "_may_share_cores", lambda: False)
     assert uses_unit()
-    monkeypatch.setattr(instruction_sets, "_has_hyperthreads", lambda: True)
+    monkeypatch.setattr(instruction_sets, "_may_share_cores", lambda: True)
     assert not uses_unit()
     assert uses_unit(precision="bf16")
     monkeypatch.setenv("TMVA_DNN_ISA", "amx")

@@ -48,12 +48,13 @@ def chosen() -> str:
 
 def cuts_float32() -> bool:
     """Whether float32 products go to the matrix unit. It is the slower one on a core that runs a second thread."""
-    return bool(os.environ.get("TMVA_DNN_ISA")) or not _has_hyperthreads()
+    return bool(os.environ.get("TMVA_DNN_ISA")) or not _may_share_cores()
 
 
 @functools.cache
-def _has_hyperthreads() -> bool:
-    return _HYPERTHREADS.exists() and _HYPERTHREADS.read_text().strip() == "1"
+def _may_share_cores() -> bool:
+    """A virtual machine cannot see its host's other hyperthreads."""
+    return "virtual" in _features() or not _HYPERTHREADS.exists() or _HYPERTHREADS.read_text().strip() != "0"
 
 
 def has_vnni(instruction_set: str) -> bool:

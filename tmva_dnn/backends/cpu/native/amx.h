@@ -28,6 +28,15 @@ SIMD vec v_halves(vec a, vec b) { return a + b; }
 #define AMX(instruction, ...) __builtin_trap()
 #endif
 
+SIMD int is_virtual_machine(void) {
+#if defined(__x86_64__) && defined(__linux__)
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c >> 31;
+#else
+    return 0;
+#endif
+}
+
 #ifndef AMX_MODEL /* tests/amx_model.h stands in for the unit on other processors */
 static const struct __attribute__((aligned(64))) {
     uint8_t palette, reserved[15];

@@ -9,10 +9,13 @@ cdef extern from "simd.h":
 
 cdef extern from "amx.h":
     bint amx_granted()
+    bint is_virtual_machine()
 
 
 def features():
     cdef unsigned found = processor_features()
     bits = {"avx2": HAS_AVX2, "avx512": HAS_AVX512, "avx2_vnni": HAS_AVX2_VNNI, "avx512_vnni": HAS_AVX512_VNNI}
     names = {name for name, bit in bits.items() if found & bit}
-    return names | {"amx"} if "avx512" in names and amx_granted() else names
+    if "avx512" in names and amx_granted():
+        names |= {"amx", "virtual"} if is_virtual_machine() else {"amx"}
+    return names
