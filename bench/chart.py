@@ -1,4 +1,4 @@
-"""Draws the median ratios of runs with `--keep FILE`: python -m bench.chart docs/performance.png FILE..."""
+"""Draws the median ratios of test_turns.py with `--keep FILE`: python -m bench.chart docs/performance.png FILE..."""
 
 import json
 import sys
@@ -17,7 +17,9 @@ def chart(runs):
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(WORKLOADS))
     for index, (kind, label) in enumerate(_KINDS.items()):
-        ratios = [np.median([ratio(run[f"{kind} (µs)"][workload.name]) for run in runs]) for workload in WORKLOADS]
+        ratios = [
+            np.median([ratio(run[f"{kind}, in turns (µs)"][workload.name]) for run in runs]) for workload in WORKLOADS
+        ]
         axes.bar_label(axes.bar(places + (index - 1) * 0.28, ratios, 0.26, label=label), fmt="%.1f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(places, [workload.name for workload in WORKLOADS])
