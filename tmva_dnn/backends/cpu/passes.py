@@ -19,8 +19,7 @@ class CpuPasses(Passes):
 
     def __init__(self, schedule: Schedule, capacity: int, target: Target) -> None:
         graph, limit = schedule.graph, target.options.scratchpad_limit
-        self.forward_names = graph.inputs + graph.outputs
-        self.names = [*self.forward_names, *schedule.output_gradients.values(), *schedule.gradients.values()]
+        self.names = [*graph.inputs, *graph.outputs, *schedule.output_gradients.values(), *schedule.gradients.values()]
         target = replace(target, options=replace(target.options, scratchpad_limit=None))
 
         def compiled(events: int, *, lean: bool = False) -> Compiled:

@@ -42,7 +42,7 @@ class Int8Recurrent(Recurrent):
         self.scratch["coded"] = self.book_both(memory, "coded", (size,))
 
     def _depth(self, terms: int) -> int:
-        return -(-terms // 4) + 1
+        return int(self.native.coded_depth(terms))
 
     def _matrices(self, layer: int, side: int) -> list[Array]:
         """Four rows make one, whose elements pass for float32. The scales are the last row."""

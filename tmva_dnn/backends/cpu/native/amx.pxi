@@ -125,7 +125,7 @@ cdef inline void add_steps(
                 add_row_of_squares(cut, 1, x + a.half + second, wide, stream_a)
             if chores:
                 rows = min(w.rows_each, w.cutter.rows.count)
-                cut_rows(cut, &w.cutter, (rows + 1) >> 1, SIDE)
+                cut_rows(cut, &w.cutter, (rows + 1) >> 1)
             if cut == PIECES:
                 add_row_of_squares(cut, 0, x, wide, stream_a)
                 if tall:
@@ -137,7 +137,7 @@ cdef inline void add_steps(
                 if wide:
                     add_column_of_squares(cut, 1, b.data + b.half + b.piece, tall, not stream_a)
             if chores:
-                cut_rows(cut, &w.cutter, rows >> 1, SIDE)
+                cut_rows(cut, &w.cutter, rows >> 1)
             x += a.step
             b.data += b.step
     if chores:

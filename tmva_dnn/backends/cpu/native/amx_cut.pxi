@@ -64,14 +64,14 @@ cdef inline Cutter cutter_of(const Product* p, Span terms, size column, real* ta
     return Cutter(b.data, b.row, b.column, Span(0, terms.count), min(<size>SIDE, p.columns - column), target, half)
 
 
-cdef inline void cut_rows(int cut, Cutter* c, size count, size columns) noexcept nogil:
-    """The next rows of a b that is not transposed."""
+cdef inline void cut_rows(int cut, Cutter* c, size count) noexcept nogil:
+    """The next rows of a strip that is SIDE columns wide and not transposed."""
     cdef size k, j
     cdef real* target
     for k in range(c.rows.first, c.rows.first + count):
         target = c.target + step_offset(cut, k) + (k & LANES - 1) * LANES
-        for j in range(v_count(columns)):
-            cut_vector(cut_of_term(cut, k), v_get(c.b + k * c.b_row, j, columns), target + j * c.half, AREA)
+        for j in range(2):
+            cut_vector(cut_of_term(cut, k), v_load(c.b + k * c.b_row + j * LANES), target + j * c.half, AREA)
     c.rows = Span(c.rows.first + count, c.rows.count - count)
 
 

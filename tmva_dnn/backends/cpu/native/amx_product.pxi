@@ -49,7 +49,7 @@ cdef size redo_rows(const Product* p, const Part* part, const real* sums, Span r
         b_corner(p, part.k, column), part.c + rows.first * p.c_row + column, p.c_row, p.panel,
     )
     q.add, q.add_row = moved(part.add, rows.first * part.add_row + column), part.add_row
-    q.finish = Finish(part.finish.function, moved(part.finish.scale, column), moved(part.finish.shift, column))
+    q.finish = finish_from(part.finish, column)
     multiply(&q)
     return count
 

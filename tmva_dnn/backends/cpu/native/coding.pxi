@@ -13,7 +13,7 @@ cdef inline vec codes(const real* x, const real* coding, size i, size n) noexcep
     return v_clamp(v_get(x, i, n) * v_get(coding, i, n) + v_get(coding + n, i, n), 0, 255)
 
 
-cdef inline size coded_depth(size n) noexcept nogil:
+cpdef inline size coded_depth(size n) noexcept nogil:
     """The steps of a byte product over n terms."""
     return (n + 3) // 4 + 1
 

@@ -16,8 +16,13 @@ cdef inline Finish no_finish() noexcept nogil:
     return Finish(NULL, NULL, NULL)
 
 
+cdef inline Finish finish_from(Finish f, size column) noexcept nogil:
+    """The ending of the columns from one on."""
+    return Finish(f.function, moved(f.scale, column), moved(f.shift, column))
+
+
 cdef inline Finish finish_of(const Context* now, const Ending* e, size column) noexcept nogil:
-    return Finish(&e.function, moved(at(now, e.scale), column), moved(at(now, e.shift), column))
+    return finish_from(Finish(&e.function, at(now, e.scale), at(now, e.shift)), column)
 
 
 cdef inline bint is_simple(const Function* function) noexcept nogil:

@@ -111,8 +111,7 @@ cdef void fill_slab(const Product* p, size k, size steps, size column, size colu
 
 
 cdef void store_sums(const real* sums, const Part* part, size c_row, size column, size n) noexcept nogil:
-    cdef Finish finish = part.finish
-    finish.scale, finish.shift = moved(finish.scale, column), moved(finish.shift, column)
+    cdef Finish finish = finish_from(part.finish, column)
     cdef size row, i
     cdef vec z
     for row in range(part.rows):

@@ -208,7 +208,7 @@ cdef inline void transform_vector(
 ) noexcept nogil:
     pixels = vector_of(pixels, i, lanes)
     if matrix == TARGET:
-        f.scale, f.shift = moved(f.scale, i * LANES), moved(f.shift, i * LANES)
+        f = finish_from(f, i * LANES)
         transform(side, matrix, points, pixels, v_get(bias + i * LANES, 0, lanes) if bias else v_zero(), f)
     else:
         transform(side, matrix, pixels, points, v_zero(), f)
