@@ -24,9 +24,8 @@ def pytest_addoption(parser):
     parser.addoption("--keep", type=Path, metavar="FILE", help="add this run's figures to those in a JSON file")
 
 
-@pytest.hookimpl(
-    trylast=True
-)  # After pytest has installed its handler of faults, in front of which --avx2 puts its own.
+# After pytest has installed its handler of faults, in front of which --avx2 puts its own.
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config):
     """Keep to as many CPUs as threads before NumPy and JAX size their pools, which have no other limit here."""
     if hasattr(os, "sched_setaffinity"):

@@ -143,14 +143,14 @@ def test_validation(workload, contender, threads, timed):
 @pytest.mark.parametrize("contender", [US, "scikit-learn"])
 @pytest.mark.parametrize("mode", ["fitting", "applying"])
 @pytest.mark.parametrize(
-    ("name", "events", "width"),
+    ("name", "events", "width", "tolerance"),
     [
-        *((name, 200_000, 20) for name in ("Standardize", "PCA", "Gaussianize")),
-        ("PCA", 30_000, 400),
-        ("Gaussianize", 300, 20),
+        *((name, 200_000, 20, 0.02) for name in ("Standardize", "PCA", "Gaussianize")),
+        ("PCA", 30_000, 400, 0.04),
+        ("Gaussianize", 300, 20, 0.04),
     ],
 )
-def test_transform(name, events, width, mode, contender, threads, timed):
+def test_transform(name, events, width, tolerance, mode, contender, threads, timed):
     """Each transform leaves the median of a normal variable near 0."""
     x = np.random.default_rng(0).standard_normal((events, width), np.float32) + 3
     if contender == US:
@@ -164,6 +164,6 @@ def test_transform(name, events, width, mode, contender, threads, timed):
         )
         fit = {"Standardize": preprocessing.StandardScaler(), "PCA": decomposition.PCA()}.get(name, quantiles).fit
         apply = fit(x).transform
-    np.testing.assert_allclose(np.median(apply(x), 0), 0, atol=0.04)
+    np.testing.assert_allclose(np.median(apply(x), 0), 0, atol=tolerance)
     call = functools.partial(fit if mode == "fitting" else apply, x)
     timed(f"transform, {mode}", f"{name}, {events:,} x {width}", contender, call)
