@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from ...graph import ops
 from ...schedule import Schedule
@@ -14,18 +13,16 @@ from .commands import THREADS, Bases, Launch, Ref, Shape, absolute
 from .kernels import chain
 from .kernels.base import Family
 
-if TYPE_CHECKING:
-    from .backend import CudaBackend
-
 _MOST_EVENTS, _MOST_ROUNDS = 4, 8
 """What a block takes at once, and how often in a step. Beyond that a replayed graph is faster."""
 _HELD_BYTES = 768
 """The weights that a thread keeps in its registers."""
 _TILE = 16
 _SINGULAR = ("reciprocal", "sqrt", "log")
+_Names = list[tuple[str | None, ...]]
 
 
-def _layers(schedule: Schedule) -> tuple[list[chain.Layer], list[tuple[str | None, ...]]] | None:
+def _layers(schedule: Schedule) -> tuple[list[chain.Layer], _Names] | None:
     """The layers and the names of their weights and biases, if the graph is one chain from x to the loss."""
     graph = schedule.graph
     *body, loss = (step.node for step in schedule.steps[: schedule.forward_count])
@@ -52,13 +49,14 @@ def _layers(schedule: Schedule) -> tuple[list[chain.Layer], list[tuple[str | Non
     return (layers, arrays) if layers and whole else None
 
 
-class _Layout:
+class Layout:
     """The patches, records and tiles of chain_passes.cuh and chain_training.cu.
 
     A layer's patches start with the first thread if they would otherwise take one more turn.
     """
 
-    def __init__(self, layers: list[chain.Layer], batch: int, family: Family) -> None:
+    def __init__(self, layers: list[chain.Layer], arrays: _Names, batch: int, family: Family) -> None:
+        self.layers, self.arrays = layers, arrays
         self.quads = [(-(-layer.inputs // 4), -(-layer.outputs // 4)) for layer in layers]
         self.first_patches, end = [], 0
         for down, across in self.quads:
@@ -83,43 +81,35 @@ class _Layout:
         return self.events * self.record + self.biases + max(products, THREADS * _TILE)
 
 
+def lay_out(schedule: Schedule, objective: Objective, family: Family) -> Layout | str:
+    """How the resident kernel would take the network, or why it declines."""
+    if family.backend.prefers_libraries:
+        return "cudnn prefers cuBLAS"
+    found = _layers(schedule)
+    if not found or any(layer.function.kind in _SINGULAR for layer in found[0]):
+        return "the network is not one chain of Dense layers with their activations and dropout"
+    if objective.update.clip_norm:
+        return "clip_norm needs the whole gradient before the update"
+    if not family.backend.device.cooperative:
+        return "the device has no cooperative launches"
+    layout = Layout(*found, objective.batch, family)
+    if not layout.fits:
+        return "the weights do not fit on one processor"
+    if objective.batch > (most := _MOST_ROUNDS * layout.events * layout.blocks):
+        return f"a batch has more than {most} events"
+    return layout
+
+
 class ResidentTraining:
     name = "resident network"
 
-    @staticmethod
-    def declines(schedule: Schedule, objective: Objective, backend: "CudaBackend") -> str | None:
-        if backend.prefers_libraries:
-            return "cudnn prefers cuBLAS"
-        found = _layers(schedule)
-        if not found or any(layer.function.kind in _SINGULAR for layer in found[0]):
-            return "the network is not one chain of Dense layers with their activations and dropout"
-        if objective.update.clip_norm:
-            return "clip_norm needs the whole gradient before the update"
-        if not backend.device.cooperative:
-            return "the device has no cooperative launches"
-        layout = _Layout(found[0], objective.batch, Family(backend, schedule.types[schedule.graph.outputs[0]].dtype))
-        if not layout.fits:
-            return "the weights do not fit on one processor"
-        if objective.batch > (most := _MOST_ROUNDS * layout.events * layout.blocks):
-            return f"a batch has more than {most} events"
-        return None
-
-    def __init__(
-        self,
-        schedule: Schedule,
-        objective: Objective,
-        family: Family,
-        places: Mapping[str, Ref],
-    ) -> None:
-        found, self.family, self.device = _layers(schedule), family, family.backend.device
-        assert found
-        layers, arrays = found
-        layout = _Layout(layers, objective.batch, family)
+    def __init__(self, layout: Layout, objective: Objective, family: Family, places: Mapping[str, Ref]) -> None:
+        self.family, self.device = family, family.backend.device
         self.shape = Shape((layout.blocks,), THREADS, layout.shared_bytes, "grid")
         published = round_up(layout.held * THREADS + layout.biases, 64)
         self.exchange = DeviceArray(self.device, (published + objective.batch * layout.record,), family.dtype).fill()
         self._latest: tuple[int, Launch] | None = None
-        self.settings = chain.settings(layers, family) | {
+        self.settings = chain.settings(layout.layers, family) | {
             "EVENTS": layout.events,
             "PATCH_LIST": ", ".join(map(str, layout.first_patches)),
             "LOSS": objective.graph.nodes[-1].op.kind.upper(),  # type: ignore[attr-defined]
@@ -131,8 +121,8 @@ class ResidentTraining:
             "tiles": layout.tiles,
             "published": absolute(self.exchange),
             "records": absolute(self.exchange) + published,
-            "weights": [places[str(weight)] for weight, _ in arrays],
-            "biases": [places[bias] if bias else None for _, bias in arrays],
+            "weights": [places[str(weight)] for weight, _ in layout.arrays],
+            "biases": [places[bias] if bias else None for _, bias in layout.arrays],
         }
 
     def run(self, rows: int, refs: Mapping[str, Ref], bases: Bases) -> None:

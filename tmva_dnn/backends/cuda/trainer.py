@@ -16,7 +16,7 @@ from .arrays import DeviceArray, upload
 from .commands import THREADS, Command, Ref, Shape
 from .kernels.base import Family
 from .program import Constants, Program, most_events
-from .resident import ResidentTraining
+from .resident import ResidentTraining, lay_out
 from .stepping import Control, Stepper
 
 if TYPE_CHECKING:
@@ -54,10 +54,10 @@ class GpuTrainer(Trainer):
             schedule: Constants(self.device, schedule.graph) for schedule in (self.training, self.validation)
         }
         self.program = self._program(self.training, objective.batch)
-        self.declined = ResidentTraining.declines(self.training, objective, backend)
+        self.layout = lay_out(self.training, objective, self.family)
         self.resident = None
-        if not self.declined:
-            self.resident = ResidentTraining(self.training, objective, self.family, self.fixed)
+        if not isinstance(self.layout, str):
+            self.resident = ResidentTraining(self.layout, objective, self.family, self.fixed)
         self.closing = functools.partial(
             _update, self.family, objective.update, parameters, self.refs | self.control.refs
         )
@@ -121,7 +121,7 @@ class GpuTrainer(Trainer):
             steps = [step._replace(scratchpad_bytes=0, workspace_bytes=0, output_bytes=0) for step in steps]
             return Explanation(plan.architecture, steps, self.resident.exchange.nbytes)
         *others, last = plan.steps
-        note = f"{ResidentTraining.name} declined: {self.declined}"
+        note = f"{ResidentTraining.name} declined: {self.layout}"
         return Explanation(
             plan.architecture, [*others, last._replace(declined=(*last.declined, note))], plan.arena_bytes
         )

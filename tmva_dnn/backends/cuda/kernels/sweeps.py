@@ -40,7 +40,7 @@ class Sweeper(ABC):
         """`cell` has the settings of cells.cuh, `weights` is R, and `fields` are those of a Sweep."""
 
 
-class Tiled(Sweeper):
+class ManyEvents(Sweeper):
     """For inference on many events: each block holds W and R, and takes 16 events at once on the tensor cores."""
 
     name = "tiled"
@@ -216,5 +216,5 @@ class Stepwise(Sweeper):
 
 
 def choose(family: Family, op: ops.Recurrent, events: int, features: int, *, learns: bool) -> Sweeper:
-    sweepers = (kind(family, op, events, features, learns=learns) for kind in (Tiled, Resident, Spread, Stepwise))
+    sweepers = (kind(family, op, events, features, learns=learns) for kind in (ManyEvents, Resident, Spread, Stepwise))
     return next(sweeper for sweeper in sweepers if sweeper.prepare())
