@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from .records import Array, Record
 from .transforms import Transform
 
 _LOSSES = {"binary": "binary_cross_entropy", "multiclass": "softmax_cross_entropy", "regression": "squared_error"}
+
+
+class Description(NamedTuple):
+    """Each layer's report, the shape of one output, and the graph that predicts."""
+
+    reports: list[LayerReport]
+    output_shape: tuple[int, ...]
+    graph: Graph
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,10 @@ class Blueprint(Record):
     def every_transform(self) -> list[Transform]:
         return [transform for chain in (*self.transforms.values(), self.target_transforms) for transform in chain]
 
+    @property
+    def fitted(self) -> bool:
+        return all(transform.fitted for transform in self.every_transform)
+
     @functools.cached_property
     def sequences(self) -> list[str]:
         """The inputs that may come with lengths."""
@@ -73,9 +85,11 @@ class Blueprint(Record):
             if len(shape) == 2 and not self._channels_first(name) and lengths_name(name) not in self.inputs
         ]
 
-    def describe(self, weights: dict[str, Array]) -> tuple[list[LayerReport], tuple[int, ...]]:
-        """Check the layers and draw missing weights. Returns each layer's report and the shape of one output."""
-        builder, flow = self._body(weights, (), transformed=False)
+    def describe(
+        self, weights: dict[str, Array], padded: Collection[str] = (), *, transformed: bool = False
+    ) -> Description:
+        """Check the layers and draw missing weights. The graph is that of `prediction`."""
+        builder, flow = self._body(weights, padded, transformed=transformed)
         shape = builder.shape(flow)
         if self.task == "multiclass" and shape[-1] < 2:
             raise ShapeError("a multiclass network needs one output for each class, and so at least two")
@@ -87,11 +101,6 @@ class Blueprint(Record):
         ):
             for transform in chain:
                 transform.chosen(event)
-        return builder.reports, shape
-
-    def prediction(self, weights: dict[str, Array], padded: Collection[str] = (), *, transformed: bool = True) -> Graph:
-        """From raw events to probabilities or targets. The inputs in `padded` come with lengths."""
-        builder, flow = self._body(weights, padded, transformed=transformed)
         graph, y = builder.graph, flow.value
         if self.task != "regression":
             function = ops.Activation("sigmoid") if self.task == "binary" else ops.Softmax(graph.types[y].rank - 1)
@@ -100,7 +109,11 @@ class Blueprint(Record):
             y = transform.build(graph, f"target_{index + 1}", y, inverse=True)
         y = builder.cleaned(Flow(y, flow.lengths, clean=False)).value
         graph.outputs = [graph.add("y", ops.IDENTITY, y)]
-        return graph
+        return Description(builder.reports, shape, graph)
+
+    def prediction(self, weights: dict[str, Array], padded: Collection[str] = (), *, transformed: bool = True) -> Graph:
+        """From raw events to probabilities or targets. The inputs in `padded` come with lengths."""
+        return self.describe(weights, padded, transformed=transformed).graph
 
     def objective(self, weights: dict[str, Array], padded: Collection[str] = ()) -> Graph:
         """From transformed events, their lengths, targets and weights to each event's loss."""

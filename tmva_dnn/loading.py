@@ -10,6 +10,7 @@ from .backends.options import Options
 from .backends.registry import Placement
 from .errors import Error, FormatError
 from .formats import npz
+from .formats.stored import checked
 from .model import Model, Path
 from .network import Network
 from .quantized import Quantized
@@ -33,7 +34,7 @@ def load(path: Path, architecture: str = "auto", threads: int | None = None, **o
 
         return _restored(tmva.read(path), architecture, threads=threads, **options)
     try:
-        return _restored(npz.read(path), architecture, threads=threads, **options)
+        return _restored(checked(npz.read(path)), architecture, threads=threads, **options)
     except _DAMAGE as error:
         reason = error if isinstance(error, Error) else f"it is damaged or no model file ({error!r})"
         raise FormatError(f"cannot load {os.fspath(path)}: {reason}") from error

@@ -126,9 +126,8 @@ class Model:
 
     @classmethod
     def _restored(cls, stored: Mapping[str, Any], architecture: str, **options: Any) -> "Model":
-        from .formats.stored import graph_of
-
-        model = Model(graph_of(stored), architecture, **options)
+        """`stored` is as `_stored` gives it, with what `formats.stored.checked` adds."""
+        model = Model(stored["graph"], architecture, **options)
         model.labels = stored["labels"]
         return model
 

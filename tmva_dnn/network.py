@@ -13,7 +13,7 @@ import numpy as np
 from .backends.base import Objective
 from .backends.explanation import Explanation, Text, table
 from .backends.options import Options
-from .blueprint import Blueprint
+from .blueprint import Blueprint, Description
 from .errors import DataError, OptionError, ShapeError, nearest, whole
 from .graph import Graph
 from .inputs import converted, is_dataset, lengths_name, numbers, padded_inputs
@@ -62,9 +62,16 @@ class Network(Model):
                 stacklevel=3,
             )
 
-    def _start(self, blueprint: Blueprint, weights: dict[str, Array], architecture: str, options: Options) -> None:
+    def _start(
+        self,
+        blueprint: Blueprint,
+        weights: dict[str, Array],
+        architecture: str,
+        options: Options,
+        description: Description | None = None,
+    ) -> None:
         self.blueprint, self._weights = blueprint, weights
-        self._reports, self.output_shape = blueprint.describe(weights)
+        self._reports, self.output_shape, _ = description or blueprint.describe(weights)
         self.labels, self.strategy = Labels(), Strategy()
         self.steps_taken = 0
         self._trained_padded: tuple[str, ...] = ()
@@ -187,8 +194,7 @@ class Network(Model):
         """
         events = whole("events", events)
         if not training:
-            fitted = all(transform.fitted for transform in self.blueprint.every_transform)
-            graph = self.blueprint.prediction(self._weights, self._trained_padded, transformed=fitted)
+            graph = self.blueprint.prediction(self._weights, self._trained_padded, transformed=self.blueprint.fitted)
             return Runner(graph, self._placement).explain(events, sizes)
         objective = Objective(self.blueprint.objective(self._weights, self._trained_padded), Adam().update(), events)
         trainer, passed_over = self._placement.build(math.inf, lambda backend: backend.trainer(objective))
@@ -227,10 +233,12 @@ class Network(Model):
 
     @classmethod
     def _restored(cls, stored: Mapping[str, Any], architecture: str, **options: Any) -> "Network":
-        self, weights = cls.__new__(cls), dict(stored["weights"])
-        self._start(stored["blueprint"], weights, architecture, Options().changed(**options))
+        self, weights, description = cls.__new__(cls), dict(stored["weights"]), stored["description"]
+        self._start(stored["blueprint"], weights, architecture, Options().changed(**options), description)
         self.labels, self.steps_taken, self._trained_padded = stored["labels"], stored["steps_taken"], stored["padded"]
         self.strategy = stored.get("strategy", self.strategy)
+        if self.blueprint.fitted:
+            self._runners[self._trained_padded] = Runner(description.graph, self._placement)
         return self
 
     def _settle_outputs(self, width: int) -> None:
@@ -241,7 +249,7 @@ class Network(Model):
         if isinstance(last, Dense) and width != last.units:
             blueprint = replace(self.blueprint, layers=(*body, replace(last, units=width)))
             weights = {key: w for key, w in self._weights.items() if key.rpartition(".")[0] != self._reports[-1].name}
-            self._reports, self.output_shape = blueprint.describe(weights)
+            self._reports, self.output_shape, _ = blueprint.describe(weights)
             self.blueprint, self._weights = blueprint, weights
             self._forget()
 

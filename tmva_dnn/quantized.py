@@ -69,9 +69,8 @@ class Quantized(Model):
 
     @classmethod
     def _restored(cls, stored: Mapping[str, Any], architecture: str, **options: Any) -> "Quantized":
-        plain = Model._restored(stored, architecture, **options)
-        self = cls(plain._graph, architecture, **options)
-        self.labels, self._optional, self._usual = plain.labels, stored["optional"], stored["padded"]
+        self = cls(stored["graph"], architecture, **options)
+        self.labels, self._optional, self._usual = stored["labels"], stored["optional"], stored["padded"]
         self.graph()
         return self
 

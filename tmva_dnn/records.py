@@ -65,7 +65,7 @@ def restore(data: Any, arrays: Mapping[str, Array], depth: int = 0) -> Any:
     if depth > _MOST_NESTING:
         raise FormatError(f"its description is nested more deeply than the limit of {_MOST_NESTING}")
     if isinstance(data, list):
-        return tuple(restore(item, arrays, depth + 1) for item in data)
+        return tuple([restore(item, arrays, depth + 1) for item in data])
     if not isinstance(data, dict):
         return data
     if "array" in data:
@@ -90,20 +90,27 @@ def check_fields(what: str, fields: Mapping[str, Any], hints: Mapping[str, Any])
 _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
+@functools.cache
+def _taken_apart(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The class that a hint names, and its arguments."""
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is typing.Union:
+        return types.UnionType, parts
+    return (kind, parts) if kind is not Any and isinstance(kind, type) else (object, ())
+
+
 def _conforms(value: Any, hint: Any) -> bool:
     """Arguments are stored as users gave them, so any number or None passes for a bool. Unknown hints pass all."""
     if type(value) is hint:
         return True
-    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind in (types.UnionType, typing.Union):
-        return any(_conforms(value, part) for part in parts)
-    if kind is Any or not isinstance(kind, type):
-        return True
+    kind, parts = _taken_apart(hint)
+    if kind is types.UnionType:
+        return type(value) in parts or any(_conforms(value, part) for part in parts)
     if not isinstance(value, _STORED_AS.get(kind, kind)):
         return False
-    if isinstance(value, Mapping) and parts:
+    if parts and isinstance(value, Mapping):
         return all(_conforms(item, parts[1]) for item in value.values())
-    if isinstance(value, tuple) and parts:
+    if parts and isinstance(value, tuple):
         each = parts[:1] * len(value) if kind is not tuple or parts[-1] is ... else parts
         return len(each) == len(value) and all(map(_conforms, value, each))
     return True

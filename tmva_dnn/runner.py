@@ -171,10 +171,11 @@ class Runner:
         graph.inputs += self._random
         graph.nodes = [node for node in graph.nodes if not isinstance(node.op, ops.Random)]
         graph = folded(graph)
-        if "events" in self._open - sizes.keys() and not graph.eventwise:
+        eventwise = graph.eventwise
+        if "events" in self._open - sizes.keys() and not eventwise:
             return None
-        graph, before, after = unguarded(guarded(graph), unseen)
-        return _Bound(graph, before, after, graph.eventwise, graph.work(), {})
+        checked, before, after = unguarded(guarded(graph), unseen)
+        return _Bound(checked, before, after, eventwise if checked is graph else checked.eventwise, checked.work(), {})
 
     def _draw(self, bound: _Bound, events: int) -> list[Any]:
         with self._lock:

@@ -1,7 +1,5 @@
 """The most that a model file of any format may ask for. Each limit is checked before memory is taken."""
 
-import math
-
 import numpy as np
 
 from ..errors import FormatError
@@ -16,10 +14,13 @@ def check_tensor(tensor: Tensor) -> None:
     """Open sizes count as 1."""
     if tensor.rank > AXES:
         raise FormatError(f"a tensor has {tensor.rank} axes, and the limit is {AXES}")
-    sizes = [size for size in tensor.shape if isinstance(size, int)]
-    if any(size < 0 for size in sizes):
-        raise FormatError(f"the tensor {tensor} has a negative size")
-    if math.prod(filter(None, sizes)) * np.dtype(tensor.dtype).itemsize > TENSOR_BYTES:
+    nbytes = np.dtype(tensor.dtype).itemsize
+    for size in tensor.shape:
+        if isinstance(size, int):
+            if size < 0:
+                raise FormatError(f"the tensor {tensor} has a negative size")
+            nbytes *= size or 1
+    if nbytes > TENSOR_BYTES:
         raise FormatError(f"the tensor {tensor} is past the limit of {TENSOR_BYTES >> 30} GiB")
 
 

@@ -42,17 +42,18 @@ def graph_of(content: Mapping[str, Any]) -> Graph:
     return graph
 
 
-def check(content: Mapping[str, Any]) -> None:
-    """Refuse a network or a graph whose parts do not fit together or pass a limit."""
+def checked(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The content with its "graph" or a network's "description", unless its parts do not fit or pass a limit."""
     if content["kind"] not in ("network", "graph", "quantized"):
         raise FormatError(f"it holds a model of the unknown kind {content['kind']!r}")
+    built: dict[str, Any]
     if content["kind"] == "network":
         check_fields("the network", content, {"labels": Labels} | _NETWORK)
         blueprint = content["blueprint"]
         for shape in blueprint.inputs.values():
             check_tensor(Tensor(shape, blueprint.dtype))
-        fitted = all(transform.fitted for transform in blueprint.every_transform)
-        graph = blueprint.prediction(_Complete(content["weights"]), content["padded"], transformed=fitted)
+        description = blueprint.describe(_Complete(content["weights"]), content["padded"], transformed=blueprint.fitted)
+        graph, built = description.graph, {"description": description}
     else:
         check_fields("the graph", content, {"labels": Labels} | _GRAPH)
         if content["kind"] == "quantized":
@@ -60,9 +61,11 @@ def check(content: Mapping[str, Any]) -> None:
         for tensor in content["inputs"].values():
             check_tensor(tensor)
         graph = graph_of(content)
+        built = {"graph": graph}
     if not graph.outputs or not graph.types.keys() >= set(graph.outputs):
         raise FormatError(f"its outputs {graph.outputs} are not among its values")
     for tensor in graph.types.values():
-        if tensor.dtype not in DTYPES or any(isinstance(size, bool) for size in tensor.shape):
+        if tensor.dtype not in DTYPES or bool in map(type, tensor.shape):
             raise FormatError(f"it holds the invalid type {tensor}")
     check_graph(graph)
+    return {**content, **built}

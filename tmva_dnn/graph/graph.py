@@ -1,6 +1,5 @@
 """A model as a list of ops over named values."""
 
-import copy
 import dataclasses
 import functools
 import inspect
@@ -11,7 +10,7 @@ from typing import Any, Literal
 from ..errors import ShapeError
 from ..records import Array, Record
 from .ops.base import Op
-from .sizes import Dim, Shape, Size, bind, has_events
+from .sizes import EVENTS, Dim, Shape, Size, bind, has_events
 from .tensor import Tensor
 
 Role = Literal["weight", "bias", "statistic"]
@@ -41,9 +40,6 @@ class Node(Record):
         return dataclasses.replace(self, inputs=tuple(names.get(name, name) for name in self.inputs))
 
 
-_Inferred = tuple[Op, tuple[Tensor | None, ...], tuple[Tensor, ...]]
-
-
 @dataclass
 class Graph:
     """Nodes in running order. `arrays` holds the constants, and the starting values of the arrays in `roles`."""
@@ -55,8 +51,6 @@ class Graph:
     arrays: dict[str, Array] = field(default_factory=dict)
     roles: dict[str, Role] = field(default_factory=dict)
     _suffixes: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
-    _inferred: dict[tuple[str, int], _Inferred] = field(default_factory=dict, repr=False, compare=False)
-    """What the shape rules gave. Rewrites hand it on, as each appends most nodes again just as they were."""
 
     def fresh(self, name: str) -> str:
         """Return `name`, with a suffix if a value has it already."""
@@ -86,9 +80,14 @@ class Graph:
 
     def add_all(self, name: str, op: Op, *inputs: str | None) -> tuple[str, ...]:
         """Append an op and return all its outputs."""
-        types = self._infer(name, op, inputs)
-        outputs = tuple(self.fresh(f"{name}:{i}" if i else name) for i in range(len(types)))
-        self.types.update(zip(outputs, types, strict=True))
+        return self.add_typed(name, op, inputs, self._infer(name, op, inputs))
+
+    def add_typed(self, name: str, op: Op, inputs: tuple[str | None, ...], types: Iterable[Tensor]) -> tuple[str, ...]:
+        """Append an op whose shape rule has given these `types` already."""
+        outputs: tuple[str, ...] = ()
+        for tensor in types:
+            outputs += (self.fresh(f"{name}:{len(outputs)}" if outputs else name),)
+            self.types[outputs[-1]] = tensor
         self.nodes.append(Node(name, op, inputs, outputs))
         return outputs
 
@@ -97,6 +96,12 @@ class Graph:
         for name, tensor in zip(node.outputs, self._infer(node.name, node.op, node.inputs), strict=True):
             if name is not None:
                 self._declare(name, tensor)
+        self.nodes.append(node)
+
+    def adopt(self, node: Node, source: "Graph") -> None:
+        """Append a node whose outputs keep the types that they have in `source`."""
+        for name in filter(None, node.outputs):
+            self.types[name] = source.types[name]
         self.nodes.append(node)
 
     def typed(self, names: Iterable[str | None]) -> tuple[Tensor | None, ...]:
@@ -121,25 +126,24 @@ class Graph:
 
     def blank(self, sizes: Mapping[str, Dim] | None = None) -> "Graph":
         """A copy without nodes, for a rewrite to fill."""
-        graph = Graph(outputs=list(self.outputs), arrays=dict(self.arrays), roles=dict(self.roles))
-        graph.types, graph._inferred = {name: self.types[name] for name in self.arrays}, self._inferred
-        for name in self.inputs:
-            graph.input(name, _bound(self.types[name].shape, sizes or {}), self.types[name].dtype)
-        return graph
+        types = {name: self.types[name] for name in (*self.arrays, *self.inputs)}
+        if sizes:
+            types |= {name: _bound(types[name], sizes) for name in self.inputs}
+        return Graph(list(self.inputs), list(self.outputs), [], types, dict(self.arrays), dict(self.roles))
 
     def bound(self, sizes: Mapping[str, Dim]) -> "Graph":
         """A copy with values in place of open sizes."""
         if not sizes:
             return self.copy()
         graph = self.blank(sizes)
-        graph._inferred = {}
         for node in self.nodes:
             graph.append(dataclasses.replace(node, op=_bound(node.op, sizes)))
         return graph
 
     def copy(self) -> "Graph":
         """A graph that can be changed without changing this one."""
-        return Graph(*(copy.copy(getattr(self, part.name)) for part in dataclasses.fields(self)))
+        parts: Any = self.inputs, self.outputs, self.nodes, self.types, self.arrays, self.roles, self._suffixes
+        return Graph(*[part.copy() for part in parts])
 
     def frozen(self) -> "Graph":
         """A copy in which the parameters are constants."""
@@ -148,14 +152,12 @@ class Graph:
     @property
     def eventwise(self) -> bool:
         """Whether each event is computed alone at inference, so that a call can be cut into chunks of events."""
+        inputs = [name for name in self.inputs if has_events(self.types[name].shape)]
         computed = [name for node in self.nodes for name in node.outputs if name is not None]
-        inputs = [tensor for tensor in map(self.types.__getitem__, self.inputs) if has_events(tensor.shape)]
+        shapes = [self.types[name].shape for name in inputs + computed + self.outputs]
         return (
             bool(inputs)
-            and all(
-                tensor.per_event and not has_events(tensor.shape[1:])
-                for tensor in inputs + [self.types[name] for name in computed + self.outputs]
-            )
+            and all(shape[:1] == (EVENTS,) and not has_events(shape[1:]) for shape in shapes)
             and not any(node.op.mixes_events for node in self.nodes)
         )
 
@@ -169,17 +171,11 @@ class Graph:
         self.types[name] = tensor
 
     def _infer(self, name: str, op: Op, inputs: Iterable[str | None]) -> tuple[Tensor, ...]:
-        key, given = (name, id(op)), self.typed(inputs)
-        earlier = self._inferred.get(key)
-        if earlier and earlier[0] is op and earlier[1] == given:
-            return earlier[2]
         try:
-            result = op.infer(*_complete(op, given))
+            result = op.infer(*_complete(op, self.typed(inputs)))
         except ShapeError as error:
             raise ShapeError(f"{name}: {error}") from None
-        types = result if isinstance(result, tuple) else (result,)
-        self._inferred[key] = op, given, types
-        return types
+        return result if isinstance(result, tuple) else (result,)
 
 
 def _complete(op: Op, inputs: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
@@ -199,8 +195,6 @@ def _required(infer: Callable[..., Any], position: int) -> str | None:
 
 def _bound(value: Any, sizes: Mapping[str, Dim]) -> Any:
     """Bind every open size inside a shape or an op."""
-    if not sizes:
-        return value
     if isinstance(value, Size):
         return bind(value, sizes)
     if isinstance(value, tuple):

@@ -12,6 +12,7 @@ from .settling import is_open, reduced
 from .sizes import Dim, known
 
 _MOST_MOVES = 8  # copies through which a proof is followed
+_TAKE_LENGTHS = ops.Recurrent, ops.Int8Recurrent, ops.Mask, ops.SequencePool, ops.BatchNorm
 
 
 def guarded(graph: Graph) -> Graph:
@@ -69,6 +70,8 @@ def unguarded(graph: Graph, unseen: Collection[str] = ()) -> Unguarded:
 
     With such inputs the outputs are unseen too, so that nothing is left to check after the run.
     """
+    if not graph.holds(ops.InRange):
+        return Unguarded(graph, [], [])
     result = Unguarded(replace(graph, types=dict(graph.types), arrays=dict(graph.arrays), nodes=[]), [], [])
     new, origins = result.graph, {name: name for name in graph.inputs if name not in unseen}
     new.outputs = list(graph.outputs)
@@ -93,7 +96,7 @@ def unguarded(graph: Graph, unseen: Collection[str] = ()) -> Unguarded:
                     value = new.add(f"{node.name}.{kind}", ops.Binary(kind), value, limit)
             node = replace(node, op=ops.Reshape(tensor.shape), inputs=(value,))
         new.nodes.append(node)
-    return result._replace(graph=reduced(new)) if graph.holds(ops.InRange) else result
+    return result._replace(graph=reduced(new))
 
 
 def _demand(graph: Graph, node: Node) -> tuple[int, ops.InRange] | None:
@@ -102,8 +105,7 @@ def _demand(graph: Graph, node: Node) -> tuple[int, ops.InRange] | None:
     if isinstance(node.op, ops.Gather | ops.Scatter):
         return 1, ops.InRange(f"the indices of {node.name}", -shape[node.op.axis], shape[node.op.axis] - 1)
     position = 5 if isinstance(node.op, ops.BatchNorm) else 1
-    takers = ops.Recurrent | ops.Int8Recurrent | ops.Mask | ops.SequencePool | ops.BatchNorm
-    if isinstance(node.op, takers) and any(node.inputs[position : position + 1]):
+    if isinstance(node.op, _TAKE_LENGTHS) and any(node.inputs[position : position + 1]):
         return position, ops.InRange(f"the lengths of {node.name}", 0, shape[1])
     return None
 

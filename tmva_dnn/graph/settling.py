@@ -34,37 +34,40 @@ def evaluate(op: ops.Op, inputs: Sequence[Array | None], types: Sequence[Tensor 
 
 
 def _contiguous(values: Array) -> Array:
-    """A transposed matrix is copied in strips, as a whole row would read more cache lines than stay in cache."""
-    if (
-        values.size < _CACHED_ELEMENTS
-        or values.flags.c_contiguous
-        or values.ndim < 2
-        or values.strides[-1] <= abs(values.strides[-2])
-    ):
-        return np.asarray(values, order="C")
-    result = np.empty(values.shape, values.dtype)
-    for first in range(0, values.shape[-1], _STRIP):
-        result[..., first : first + _STRIP] = values[..., first : first + _STRIP]
-    return result
+    return values if values.flags.c_contiguous else copy_in_strips(values, np.empty(values.shape, values.dtype))
 
 
-def ancestors(graph: Graph, names: Iterable[str]) -> set[str]:
+def copy_in_strips(source: Array, target: Array) -> Array:
+    """A whole row of a transposed matrix would read more cache lines than stay in cache."""
+    if source.size < _CACHED_ELEMENTS or source.ndim < 2 or source.strides[-1] <= abs(source.strides[-2]):
+        target[...] = source
+    else:
+        for first in range(0, source.shape[-1], _STRIP):
+            target[..., first : first + _STRIP] = source[..., first : first + _STRIP]
+    return target
+
+
+def ancestors(nodes: Sequence[Node], names: Iterable[str]) -> set[str]:
     """The values, and all that they are computed from."""
     found = set(names)
-    for node in reversed(graph.nodes):
-        if found.intersection(node.outputs):
+    for node in reversed(nodes):
+        if not found.isdisjoint(node.outputs):
             found.update(filter(None, node.inputs))
     return found
 
 
-def reduced(graph: Graph, nodes: Iterable[Node] | None = None) -> Graph:
-    """A graph of those nodes, and of those constants, that the outputs need."""
-    graph = dataclasses.replace(graph, nodes=list(graph.nodes if nodes is None else nodes))
-    needed = ancestors(graph, graph.outputs)
-    result = dataclasses.replace(graph, arrays={name: a for name, a in graph.arrays.items() if name in needed}).blank()
-    for node in graph.nodes:
-        if needed.intersection(node.outputs):
-            result.append(node)
+def reduced(graph: Graph, nodes: Sequence[Node] | None = None) -> Graph:
+    """A graph of the parameters, and of those nodes and constants that the outputs need.
+
+    Other `nodes` than the graph's own must leave the type of each value as it is.
+    """
+    nodes = graph.nodes if nodes is None else nodes
+    needed = ancestors(nodes, graph.outputs)
+    arrays = {name: values for name, values in graph.arrays.items() if name in needed or name in graph.roles}
+    result = Graph(graph.inputs, graph.outputs, [], graph.types, arrays, graph.roles).blank()
+    for node in nodes:
+        if not needed.isdisjoint(node.outputs):
+            result.adopt(node, graph)
     return result
 
 
@@ -75,16 +78,16 @@ def folded(graph: Graph, values: Mapping[str, Array] | None = None) -> Graph:
         types = graph.typed(node.outputs)
         if isinstance(node.op, ops.Range):
             node = dataclasses.replace(node, inputs=())
-        if is_open(types) or is_open(node.op) or isinstance(node.op, ops.Random):
+        empty = all(tensor is None or 0 in tensor.shape for tensor in types)
+        settled = empty or data.keys() >= {*filter(None, node.inputs)}
+        if not settled or is_open(types) or is_open(node.op) or isinstance(node.op, ops.Random):
             kept.append(node)
-        elif all(tensor is None or 0 in tensor.shape for tensor in types):
-            empty = {name: graph.types[name] for name in filter(None, node.outputs)}
-            data.update((name, np.zeros(tensor.sized(0), tensor.dtype)) for name, tensor in empty.items())
-        elif all(name is None or name in data for name in node.inputs):
+        elif empty:
+            tensors = {name: graph.types[name] for name in filter(None, node.outputs)}
+            data.update((name, np.zeros(tensor.sized(0), tensor.dtype)) for name, tensor in tensors.items())
+        else:
             results = evaluate(node.op, [data[name] if name else None for name in node.inputs], types)
             data.update((name, result) for name, result in zip(node.outputs, results, strict=True) if name)
-        else:
-            kept.append(node)
     inputs = [name for name in graph.inputs if name not in data]
     return reduced(dataclasses.replace(graph, inputs=inputs, arrays=data), kept)
 

@@ -1,5 +1,6 @@
 """Sizes that are not known until a model is called, such as the number of events or steps."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -28,7 +29,9 @@ class Size(Record):
         return _collect((*self.terms, *_terms(other)))
 
     def __mul__(self, other: "Dim") -> "Dim":
-        return self if other == 1 else _collect((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+        if type(other) is int and other:
+            return self if other == 1 else Size(tuple([(names, n * other) for names, n in self.terms]))
+        return _collect((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -72,14 +75,21 @@ def bind(size: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def has_events(shape: Shape) -> bool:
-    return any("events" in names for size in shape if isinstance(size, Size) for names, _ in size.terms)
+    for size in shape:  # noqa: SIM110 (a generator takes thrice as long, and planning asks this of every value)
+        if size is EVENTS or (isinstance(size, Size) and "events" in size.names):
+            return True
+    return False
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    result: Dim = 1
+    """Numbers go first, as each step with an open size is slow."""
+    factor, rest = 1, []
     for size in sizes:
-        result = result * size
-    return result
+        if isinstance(size, Size):
+            rest.append(size)
+        else:
+            factor *= size
+    return math.prod(rest, start=factor)
 
 
 def quotient(size: Dim, divisor: Dim) -> Dim | None:

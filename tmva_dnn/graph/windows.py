@@ -22,8 +22,13 @@ class Window(Record):
     ceil: bool = False
 
     def __post_init__(self) -> None:
-        self._set(**{name: whole(name, getattr(self, name)) for name in ("kernel", "stride", "dilation")})
-        self._set(before=whole("padding", self.before, 0), after=whole("padding", self.after, 0))
+        self._set(
+            kernel=whole("kernel", self.kernel),
+            stride=whole("stride", self.stride),
+            dilation=whole("dilation", self.dilation),
+            before=whole("padding", self.before, 0),
+            after=whole("padding", self.after, 0),
+        )
 
     @property
     def extent(self) -> int:

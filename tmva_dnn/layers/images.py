@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..errors import OptionError, one_of, whole
@@ -24,16 +24,14 @@ def windows(
         return value if isinstance(value, tuple | list) else [value] * count
 
     axes = zip(each("kernel", kernel), each("stride", stride), each("dilation", dilation), strict=True)
-    bare = [Window(*axis, ceil=ceil) for axis in axes]
     if isinstance(padding, str):
+        bare = [Window(*axis, ceil=ceil) for axis in axes]
         same = one_of("padding", padding, ("same", "valid")) == "same"
         return tuple(window.same(size) if same else window for window, size in zip(bare, sizes, strict=True))
     if len(sizes) == 1 and isinstance(padding, tuple | list) and len(padding) == 2:
         padding = [padding]
     pairs = (each("the padding of an axis", pair, 2) for pair in each("padding", padding))
-    return tuple(
-        replace(window, before=before, after=after) for window, (before, after) in zip(bare, pairs, strict=True)
-    )
+    return tuple(Window(*axis, before, after, ceil) for axis, (before, after) in zip(axes, pairs, strict=True))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..graph import Graph, Node, ops
-from .fusion import prune, rebuilt
+from .fusion import prune
 
 Stays = Callable[[Graph, Node, bool], bool]
 
@@ -16,7 +16,7 @@ def channels_last(graph: Graph, stays: Stays | None = None) -> Graph:
 
     `stays(graph, node, moved)` may keep a node as it is; `moved` tells whether its input has its channels last by now.
     """
-    return prune(_fold_into_dense(prune(_Mover(graph, stays).graph)))
+    return _fold_into_dense(prune(_Mover(graph, stays).graph))
 
 
 def has_layouts(graph: Graph) -> bool:
@@ -40,7 +40,7 @@ class _Mover:
     def __init__(self, graph: Graph, stays: Stays | None) -> None:
         self.graph, self._stays = graph.blank(), stays
         self._sources: dict[str | None, tuple[str, tuple[int, ...]]] = {}
-        self._taken = graph.types
+        self._given = graph
         for node in graph.nodes:
             self._add(node)
 
@@ -49,7 +49,7 @@ class _Mover:
         rank = self.graph.types[x].rank if x else 0
         orders = {self._sources[name][1] if name in self._sources else None for name in node.inputs}
         if self._stays and self._stays(self.graph, node, x in self._sources):
-            self.graph.append(node)
+            self.graph.adopt(node, self._given)
         elif x and (found := _moved(node.op, rank)):
             move = ops.Transpose((*(axis for axis in range(rank) if axis != found[1]), found[1]))
             inner = self._transpose(node.name, move.order, x, self._fresh(f"{node.output}/in"))
@@ -61,7 +61,7 @@ class _Mover:
         elif isinstance(node.op, ops.Reduce) and x in self._sources:
             self._reduce(node, node.op, *self._sources[x])
         else:
-            self.graph.append(node)
+            self.graph.adopt(node, self._given)
 
     def _reduce(self, node: Node, op: ops.Reduce, source: str, order: tuple[int, ...]) -> None:
         """Reduce first and transpose what is left, if the axes stay neighbours, as the fast kernels need them."""
@@ -69,7 +69,7 @@ class _Mover:
         if axes and axes[-1] - axes[0] == len(axes) - 1:
             self._wrap(replace(node, op=replace(op, axes=tuple(axes)), inputs=(source,)), order)
         else:
-            self.graph.append(node)
+            self.graph.adopt(node, self._given)
 
     def _wrap(self, node: Node, order: tuple[int, ...]) -> None:
         inner = self._fresh(f"{node.output}/out")
@@ -88,7 +88,7 @@ class _Mover:
         return y
 
     def _fresh(self, name: str) -> str:
-        while name in self._taken or name in self.graph.types:
+        while name in self._given.types or name in self.graph.types:
             name += "'"
         return name
 
@@ -106,8 +106,9 @@ def _fold_into_dense(graph: Graph) -> Graph:
             if weight is not None and graph.types[flatten.output].shape == (image.shape[0], len(weight)):
                 rows = np.arange(len(weight)).reshape(1, *image.sized(1)[1:]).transpose(move.op.inverse.order)
                 flat = graph.fresh(f"{node.output}/flat")
+                graph.types[flat] = graph.types[flatten.output]
                 nodes.append(replace(flatten, inputs=move.inputs, outputs=(flat,)))
-                reordered = graph.array(f"{node.name}.weight", weight[rows.ravel()])
+                reordered = graph.array(f"{node.name}.weight", weight.take(rows.ravel(), 0))
                 node = replace(node, inputs=(flat, reordered, *node.inputs[2:]))
         nodes.append(node)
-    return rebuilt(graph, nodes)
+    return prune(graph, nodes)

@@ -1,11 +1,12 @@
 """Rewrites that remove work or merge neighbouring nodes. None changes its argument; outputs keep their order."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..graph import Graph, Node, ops
+from ..graph.settling import reduced
 
 _Rule = Callable[[Graph, Node, Node], Node | None]
 
@@ -17,19 +18,20 @@ def rebuilt(graph: Graph, nodes: Iterable[Node]) -> Graph:
     return result
 
 
-def prune(graph: Graph) -> Graph:
-    """Drop the nodes, outputs and constants that nobody reads, and give each output of the graph a node of its own."""
-    needed, kept = set(graph.outputs), []
-    for node in reversed(graph.nodes):
-        if needed.intersection(node.outputs):
-            if node.op.outputs_optional:
-                node = replace(node, outputs=tuple(name if name in needed else None for name in node.outputs))
-            kept.append(node)
-            needed.update(filter(None, node.inputs))
-    arrays = {name: values for name, values in graph.arrays.items() if name in needed or name in graph.roles}
-    result = rebuilt(replace(graph, arrays=arrays), reversed(kept))
+def prune(graph: Graph, nodes: Sequence[Node] | None = None) -> Graph:
+    """Drop the nodes, outputs and constants that nobody reads, and give each output of the graph a node of its own.
+
+    `nodes` are as for `reduced`.
+    """
+    result = reduced(graph, nodes)
+    read = {name for node in result.nodes for name in node.inputs}.union(graph.outputs)
+    for index, node in enumerate(result.nodes):
+        if node.op.outputs_optional and (unread := set(filter(None, node.outputs)) - read):
+            result.nodes[index] = replace(node, outputs=tuple(None if n in unread else n for n in node.outputs))
+            for name in unread:
+                del result.types[name]
     for position, name in enumerate(graph.outputs):
-        if name in graph.inputs or name in arrays or name in graph.outputs[:position]:
+        if name in graph.inputs or name in result.arrays or name in graph.outputs[:position]:
             result.outputs[position] = result.add(name, ops.Reshape(graph.types[name].shape), name)
     return result
 
@@ -97,9 +99,9 @@ def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:
         merged = rule(graph, nodes[source], node) if source in nodes and len(readers[str(source)]) == 1 else None
         if merged:
             del nodes[source]
-            node = replace(merged, outputs=node.outputs, fused=(*merged.fused, node.name, *node.fused))
+            node = Node(merged.name, merged.op, merged.inputs, node.outputs, (*merged.fused, node.name, *node.fused))
         nodes[next(filter(None, node.outputs))] = node
-    return prune(replace(graph, nodes=list(nodes.values())))
+    return prune(graph, list(nodes.values()))
 
 
 def _fold_batch_norm(graph: Graph, product: Node, norm: Node) -> Node | None:

@@ -106,9 +106,9 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def allocate(nbytes: int, alignment: int = ALIGNMENT) -> Array:
-    """Zeroed, aligned bytes."""
-    raw = np.zeros(nbytes + alignment, np.uint8)
+def allocate(nbytes: int, alignment: int = ALIGNMENT, *, zeroed: bool = True) -> Array:
+    """Aligned bytes."""
+    raw = (np.zeros if zeroed else np.empty)(nbytes + alignment, np.uint8)
     start = -raw.ctypes.data % alignment
     return raw[start : start + nbytes]
 

@@ -46,7 +46,7 @@ class Arenas:
 
     def find(self, booking: Booking) -> tuple[Arena, int]:
         stand_in = self._stand_ins[booking]
-        arena = next(arena for arena in (self.shared, self.private, self.workspace) if stand_in in arena.offsets)
+        arena = self.private if stand_in.private else self.shared if stand_in in self.shared.offsets else self.workspace
         return arena, arena.offsets[stand_in]
 
     def across(self, booking: Booking) -> tuple[int, int]:

@@ -137,7 +137,7 @@ class Compiled:
 
     def allocate(self, callers: int = 1) -> Array:
         """A scratchpad for a team, or for so many threads that each run a one-thread program."""
-        return allocate(callers * self.arenas.scratchpad_bytes)
+        return allocate(callers * self.arenas.scratchpad_bytes, zeroed=False)
 
     def bases(self, scratchpad: Array, tensors: Sequence[Any], workspace: Array | None = None) -> list[Any]:
         return [scratchpad[self.arenas.shared.nbytes :], scratchpad, workspace, *tensors]

@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import ShapeError
-from ...graph import FLOATS, Dim, Shape, Size, Tensor, ops
+from ...graph import EVENTS, FLOATS, Dim, Shape, Size, Tensor, ops
 from ...graph.settling import is_open
 from ...graph.sizes import forced, has_events, product, quotient
 from ...graph.tensor import broadcast
@@ -43,6 +42,8 @@ class Builder(Folder):
         """A tensor of the graph that holds the view's elements under its shape."""
         if x.as_stored:
             return self._reshaped(x.name, x.shape)
+        if x.name in self.graph.arrays and 0 not in x.shape:
+            return self.rearranged(x)
         name, factors = x.name, x.merged()
         stored = sorted(factors)
         if factors != stored and 0 not in x.shape:
@@ -62,7 +63,7 @@ class Builder(Folder):
                 raise NotYetKnown(problem, same=forced(product(shape), product(x.shape)))
             raise ShapeError(problem)
         limits.check_tensor(Tensor(shape, x.dtype))
-        return replace(x, shape=shape)
+        return View(x.name, x.dtype, shape, x.factors)
 
     def ranked(self, x: View, rank: int) -> View:
         """x with leading axes of size 1."""
@@ -83,11 +84,16 @@ class Builder(Folder):
         In a model for one event, an axis of size 1 comes first, as it most likely stands for the batch.
         """
         leader = max(operands, key=lambda x: (has_events(x.shape), x.rank - x.shape.count(1)))
-        layout = Layout.of(self._grouped(leader)[1], whole, last)
+        if leader.as_stored and not has_events(leader.shape[leader.shape[:1] == (EVENTS,) :]):
+            layout = Layout.as_shaped(leader.shape)
+        else:
+            layout = Layout.of(self._grouped(leader)[1], whole, last)
         ones = [axis for axis in range(leader.rank - last) if leader.shape[axis] == 1 and axis not in whole]
         return layout.leading(ones[0]) if ones and self.single_event else layout
 
     def enter(self, layout: Layout, x: View) -> str:
+        if layout.plain:
+            return self.plain(x)
         shape, order = layout.cut(x.shape)
         return self.plain(self.transpose(self.reshape(x, *shape), *order))
 
@@ -120,9 +126,7 @@ class Builder(Folder):
         return self.each(ops.Where(), condition, a, b)
 
     def function(self, kind: str, x: View, *constants: float) -> View:
-        op = ops.Activation(kind, *constants)
-        stays = x == self.view(x.name) and 1 not in x.shape[1:]
-        return self.view(self.emit(op, x.name)[0]) if stays else self.each(op, x)
+        return self.apply(self.layout([x]), ops.Activation(kind, *constants), x)
 
     def cast(self, x: View, dtype: str) -> View:
         return x if x.dtype == dtype else self.each(ops.Cast(dtype), x)

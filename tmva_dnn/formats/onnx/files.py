@@ -30,7 +30,7 @@ def open_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """The model, with its external data read in."""
     if os.path.getsize(path) > limits.FILE_BYTES:
         raise FormatError("it is larger than the 2 GiB that an ONNX file can hold")
-    model = parse(Path(path).read_bytes())
+    model = parse(np.fromfile(path, np.uint8).data)  # NumPy asks for huge pages, which saves page faults.
     external = [tensor for tensor in _tensors(model.graph) if tensor.data_location == onnx.TensorProto.EXTERNAL]
     if sum(_declared(tensor).nbytes(1) for tensor in external) > limits.EXTERNAL_BYTES:
         raise FormatError(f"its external data is past the limit of {limits.EXTERNAL_BYTES >> 30} GiB")
@@ -45,7 +45,7 @@ def open_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     return model
 
 
-def parse(data: bytes) -> onnx.ModelProto:
+def parse(data: bytes | memoryview) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:

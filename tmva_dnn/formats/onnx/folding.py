@@ -7,10 +7,11 @@ import numpy as np
 
 from ...errors import FormatError, ShapeError
 from ...graph import Dim, Graph, Node, Size, Tensor, ops
-from ...graph.settling import ancestors, evaluate, is_open
-from ...graph.sizes import quotient, sign
+from ...graph.settling import ancestors, copy_in_strips, evaluate, is_open
+from ...graph.sizes import known, quotient, sign
 from ...records import Array
 from . import limits
+from .views import View
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Expand)
 _SMALL_BYTES = 1 << 16
@@ -65,7 +66,7 @@ class Folder:
         return data
 
     def not_yet_known(self, name: str, reason: str) -> NotYetKnown:
-        return NotYetKnown(reason, ancestors(self.graph, [name]).intersection(self.graph.inputs))
+        return NotYetKnown(reason, ancestors(self.graph.nodes, [name]).intersection(self.graph.inputs))
 
     def measured(self, value: str) -> Size:
         """A new open size for the length of a value, under the name in `size_names` if that is free."""
@@ -84,22 +85,31 @@ class Folder:
 
     def emit(self, op: ops.Op, *inputs: str | None) -> tuple[str, ...]:
         key = op, inputs
-        if key not in self._made or isinstance(op, ops.Random):
+        if (outputs := self._made.get(key)) is None or isinstance(op, ops.Random):
             types = self._infer(op, inputs)
-            self._made[key] = self._folded(op, inputs, types) or self._added(op, inputs)
+            outputs = self._made[key] = self._folded(op, inputs, types) or self._added(op, inputs, types)
             moved = inputs[:1] if isinstance(op, ops.Gather) else inputs
             if isinstance(op, (*_MOVES, ops.Gather)) and self.zeros.issuperset(moved):
-                self.zeros.update(self._made[key])
-        return self._made[key]
+                self.zeros.update(outputs)
+        return outputs
 
-    def reordered(self, name: str, places: tuple[int, ...]) -> str:
-        """A constant with the equal blocks of its axis 1 in another order. Slices would take an op for each block."""
-        if (name, places) not in self._made:
-            values = self.graph.arrays[name]
-            self.spend(values.nbytes)
-            blocks = values.reshape(len(values), len(places), values.shape[1] // len(places), *values.shape[2:])
-            self._made[name, places] = (self._array(self.label, blocks.take(places, 1).reshape(values.shape)),)
-        return self._made[name, places][0]
+    def rearranged(self, x: View, places: tuple[int, ...] = (0,)) -> str:
+        """A view of a constant, in one copy. Its last axis has equal blocks, which are taken from these `places`."""
+        key = x, places
+        if key not in self._made:
+            self.spend(self.graph.arrays[x.name].nbytes)
+            stored = sorted(factor for factor in x.factors if factor.size != 1)
+            values = self.graph.arrays[x.name].reshape([known(factor.size) for factor in stored])
+            values = values.transpose([stored.index(factor) for factor in x.factors if factor.size != 1])
+            result = np.empty(tuple(map(known, x.shape)), x.dtype)
+            if len(places) == 1:
+                copy_in_strips(values, result.reshape(values.shape))
+            else:
+                values, size = values.reshape(result.shape), result.shape[-1] // len(places)
+                for block, place in enumerate(places):
+                    copy_in_strips(values[..., place * size :][..., :size], result[..., block * size :][..., :size])
+            self._made[key] = (self._array(self.label, result),)
+        return self._made[key][0]
 
     def origin(self, name: str | None) -> Node | None:
         """The node that computes a value's elements, behind a few reshapes and other copies."""
@@ -121,7 +131,7 @@ class Folder:
 
     def _array(self, name: str, values: Array) -> str:
         name = self.graph.array(name, values)
-        if not (values.flat[:1].any() or values.any()):
+        if not ((values.size and values.item(0)) or values.any()):
             self.zeros.add(name)
         return name
 
@@ -138,20 +148,18 @@ class Folder:
             limits.check_tensor(tensor)
         return types
 
-    def _added(self, op: ops.Op, inputs: Sequence[str | None]) -> tuple[str, ...]:
+    def _added(self, op: ops.Op, inputs: Sequence[str | None], types: Sequence[Tensor]) -> tuple[str, ...]:
         if len(self.graph.nodes) > 16 * limits.NODES:
             raise FormatError(f"it expands to more than the limit of {16 * limits.NODES} ops")
-        outputs = self.graph.add_all(self.label, op, *(name and self.real(name) for name in inputs))
+        outputs = self.graph.add_typed(self.label, op, tuple([name and self.real(name) for name in inputs]), types)
         self._producers[outputs[0]] = self.graph.nodes[-1]
         return outputs
 
     def _folded(self, op: ops.Op, inputs: Sequence[str | None], types: Sequence[Tensor]) -> tuple[str, ...]:
         """The op's results as constants, unless they are much larger than its inputs or take long."""
+        if any(self.data(name) is None for name in inputs if name) or isinstance(op, ops.Random) or is_open(op):
+            return ()
         data = [None if name is None else self.data(name) for name in inputs]
-        if any(name and array is None for name, array in zip(inputs, data, strict=True)):
-            return ()
-        if isinstance(op, ops.Random) or is_open(op):
-            return ()
         size = sum(tensor.nbytes(1) for tensor in types)
         given = sum(array.nbytes for array in data if array is not None)
         work = op.work(self.graph.typed(inputs), types, 1)

@@ -162,4 +162,6 @@ def _stack(rewriter: _Rewriter, node: Node) -> Node | None:
     if not alike or not stateless or rewriter.uses(below.output) > 1 or below.op.layers >= 64:
         return None
     op = replace(node.op, layers=below.op.layers + 1)
-    return replace(node, op=op, inputs=(*below.inputs, *node.inputs[4:]))
+    inputs, graph = (*below.inputs, *node.inputs[4:]), rewriter.graph
+    graph.types.update(zip(map(str, node.outputs), op.infer(*graph.typed(inputs)), strict=True))  # More final states.
+    return replace(node, op=op, inputs=inputs)

@@ -145,14 +145,13 @@ def _named(graph: Graph, names: list[str]) -> Graph:
             new[value] = name
         elif name not in graph.inputs:
             copies[name] = value
-    result = replace(graph, arrays={}).blank()
-    for name, values in graph.arrays.items():
-        result.array(new.get(name, name), values)
+    types = {new.get(name, name): tensor for name, tensor in graph.types.items()}
+    arrays = {new.get(name, name): values for name, values in graph.arrays.items()}
+    result = Graph(graph.inputs, names, [], types, arrays)
     for node in graph.nodes:
-        if new.keys() & node.outputs:
+        if not new.keys().isdisjoint(node.outputs):
             node = replace(node, outputs=tuple(new.get(name, name) for name in node.outputs))
-        result.append(node.renamed(new))
+        result.nodes.append(node.renamed(new))
     for name, value in copies.items():
         result.add(name, ops.Reshape(graph.types[value].shape), new.get(value, value))
-    result.outputs = names
     return result

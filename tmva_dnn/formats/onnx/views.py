@@ -5,7 +5,7 @@ the events stay the first axis of every tensor, even where a file moves them els
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...graph import Dim, Shape, Tensor
@@ -30,7 +30,7 @@ class View:
 
     @staticmethod
     def of(name: str, tensor: Tensor) -> "View":
-        return View(name, tensor.dtype, tensor.shape, tuple(Factor((i,), n) for i, n in enumerate(tensor.shape)))
+        return View(name, tensor.dtype, tensor.shape, tuple([Factor((i,), n) for i, n in enumerate(tensor.shape)]))
 
     @property
     def rank(self) -> int:
@@ -76,10 +76,18 @@ class View:
 
 @dataclass(frozen=True)
 class Layout:
-    """A way to store values: each axis is cut into `parts`, and `order` lists the stored axes as (axis, part)."""
+    """A way to store values: each axis is cut into `parts`, and `order` lists the stored axes as (axis, part).
+
+    One that is known to be `plain` neither cuts nor moves an axis.
+    """
 
     parts: tuple[Shape, ...]
     order: tuple[tuple[int, int], ...]
+    plain: bool = False
+
+    @staticmethod
+    def as_shaped(shape: Shape) -> "Layout":
+        return Layout(tuple(zip(shape, strict=True)), tuple([(axis, 0) for axis in range(len(shape))]), True)
 
     @staticmethod
     def of(groups: Sequence[Sequence[Factor]], whole: Collection[int] = (), last: int = 0) -> "Layout":
@@ -100,7 +108,8 @@ class Layout:
 
     def leading(self, axis: int) -> "Layout":
         """The layout with an axis moved to the front."""
-        return replace(self, order=tuple(sorted(self.order, key=lambda key: key[0] != axis)))
+        order = tuple(sorted(self.order, key=lambda key: key[0] != axis))
+        return self if order == self.order else Layout(self.parts, order)
 
     def axes(self, axis: int) -> tuple[int, ...]:
         """The stored axes that make up an axis."""
@@ -116,6 +125,8 @@ class Layout:
 
     def view(self, name: str, tensor: Tensor) -> View:
         """The value that a tensor in this layout stands for."""
+        if self.plain:
+            return View.of(name, tensor)
         groups = [[Factor((i,), tensor.shape[i]) for i in self.axes(axis)] for axis in range(len(self.parts))]
         shape = tuple(product(factor.size for factor in group) for group in groups)
         return View(name, tensor.dtype, shape, tuple(factor for group in groups for factor in group))

@@ -17,7 +17,7 @@ from .vocabulary import LOSSES, TASKS
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A network in the form that `Network` stores. It takes the variables of an event as one flat row."""
+    """A network in the form that `Network` restores. It takes the variables of an event as one flat row."""
     differences: list[str] = []
     try:
         with np.errstate(all="ignore"):
@@ -73,9 +73,12 @@ def _network(root: Element, differences: list[str]) -> dict[str, Any]:
         tuple(transforms.chains["Target"]),
         loss if task == "binary" and loss == "squared_error" else None,
     )
-    blueprint.describe(layers.weights)
     network = {"kind": "network", "labels": labels, "blueprint": blueprint, "weights": layers.weights}
-    return network | {"steps_taken": 0, "padded": ()}
+    return network | {
+        "steps_taken": 0,
+        "padded": (),
+        "description": blueprint.describe(layers.weights, transformed=True),
+    }
 
 
 def _variables(root: Element, group: str) -> tuple[Variable, ...]:

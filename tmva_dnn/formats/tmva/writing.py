@@ -12,8 +12,8 @@ from ...blueprint import Blueprint
 from ...errors import OptionError, UnsupportedError
 from ...graph import Graph, known
 from ...labels import Labels, Variable
-from ...model import Model
 from ..atomic import replacing
+from ..stored import graph_of
 from .document import add
 from .vocabulary import ANALYSIS_TYPES, LOSSES, TASKS
 from .write_layers import LayerWriter
@@ -35,10 +35,7 @@ def _document(stored: Mapping[str, Any], variables: Sequence[str]) -> Element:
     blueprint: Blueprint | None = stored.get("blueprint")
     if stored.get("padded"):
         raise UnsupportedError("the network was trained with lengths, and TMVA has no sequences of varying length")
-    if blueprint:
-        graph = blueprint.prediction(dict(stored["weights"]), transformed=False)
-    else:
-        graph = Model._restored(stored, "numpy").graph()
+    graph = blueprint.prediction(dict(stored["weights"]), transformed=False) if blueprint else graph_of(stored)
     shape = _event_shape(graph)
     layers = LayerWriter(graph, blueprint.task if blueprint else None)
     labels: Labels = stored["labels"]

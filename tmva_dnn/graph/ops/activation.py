@@ -70,7 +70,7 @@ IDENTITY = Activation()
 
 
 def softmax(x: Array, axis: int) -> Any:
-    powers = np.exp(x - x.max(axis, keepdims=True))
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return powers / powers.sum(axis, keepdims=True)
 
 

@@ -7,7 +7,7 @@ from ...errors import ShapeError
 from ...records import Array
 from ..sizes import Dim, known
 from ..tensor import Tensor, expect, expect_floats, expect_rank
-from .activation import Activation
+from .activation import IDENTITY, Activation
 from .base import Arrays, Call, Op, Operands
 
 
@@ -19,7 +19,7 @@ class Affine(Op):
     slope follows from y.
     """
 
-    activation: Activation = field(default_factory=Activation, kw_only=True)
+    activation: Activation = field(default=IDENTITY, kw_only=True)
 
     def check_ending(self, x: Tensor, outputs: Dim, *vectors: Tensor | None) -> None:
         expect_floats(x)

@@ -42,7 +42,7 @@ def merged(graph: Graph) -> Graph:
         return graph
     finder = _Finder(graph.copy())
     nodes = [finder.merged(node) for node in graph.nodes]
-    return prune(replace(finder.graph, nodes=nodes))
+    return prune(finder.graph, nodes)
 
 
 class _Finder:

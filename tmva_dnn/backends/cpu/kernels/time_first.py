@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ....graph import Graph, Tensor, ops
-from ....schedule.fusion import prune, rebuilt
+from ....schedule.fusion import prune
 from ...base import Problem
 from .base import Target
 from .recurrent import Recurrent
@@ -42,7 +42,7 @@ def merged(graph: Graph) -> Graph:
         else node
         for node in graph.nodes
     ]
-    return prune(rebuilt(graph, nodes))
+    return prune(graph, nodes)
 
 
 class TimeFirst(Recurrent):

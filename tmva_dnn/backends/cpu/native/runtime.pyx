@@ -128,6 +128,10 @@ def callback(function):
     return <size_t>run_callback, function
 
 
+def address(cnp.ndarray array not None):
+    return <size_t>array.data
+
+
 def memory(size_t address, Py_ssize_t nbytes):
     return PyMemoryView_FromMemory(<char*>address, nbytes, PyBUF_WRITE)
 

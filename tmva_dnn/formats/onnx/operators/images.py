@@ -46,7 +46,7 @@ def _windows(node: Node, x: View, kernel: Sequence[Dim] | None = None) -> tuple[
         if mode.startswith("SAME"):
             any_size = isinstance(size, Size) and window.stride == 1
             window = window.same(1 if any_size else fixed(size), lower=mode == "SAME_LOWER")
-        windows[axis] = replace(window, ceil=ceil)
+        windows[axis] = replace(window, ceil=True) if ceil else window
     return tuple(windows)
 
 

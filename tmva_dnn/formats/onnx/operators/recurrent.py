@@ -39,7 +39,7 @@ def recurrent(b: Builder, node: Node, x: View, weight: View, hidden_weight: View
     x = b.transpose(x, *order)
     initial = [None if state is None or state.name in b.zeros else b.transpose(state, *order) for state in (h0, c0)]
     lengths = lengths and _lengths(b, lengths, x)
-    weights = [b.transpose(_gates(b, array, GATE_PLACES[op.cell]), 0, 2, 1) for array in (weight, hidden_weight)]
+    weights = [_gates(b, b.transpose(array, 0, 2, 1), GATE_PLACES[op.cell]) for array in (weight, hidden_weight)]
     weights.append(_bias(b, op, bias or b.filled(0, (op.directions, 2 * op.gates * op.hidden), x.dtype)))
     if peepholes:
         weights.append(b.reshape(_gates(b, peepholes, PEEPHOLE_PLACES), op.directions, 3, op.hidden))
@@ -104,11 +104,11 @@ def _lengths(b: Builder, lengths: View, x: View) -> View | None:
 
 
 def _gates(b: Builder, array: View, places: Sequence[int]) -> View:
-    """Reorder the equal blocks of axis 1."""
-    size = b.divided(array.shape[1], len(places))
-    if array.name in b.graph.arrays and b.plain(array) in b.graph.arrays:
-        return b.view(b.reordered(b.plain(array), tuple(places)))
-    return b.concat([b.slice(array, 1, place * size, size) for place in places], 1)
+    """Reorder the equal blocks of the last axis."""
+    axis, size = array.rank - 1, b.divided(array.shape[-1], len(places))
+    if array.name in b.graph.arrays:
+        return b.view(b.rearranged(array, tuple(places)))
+    return b.concat([b.slice(array, axis, place * size, size) for place in places], axis)
 
 
 def _bias(b: Builder, op: ops.Recurrent, bias: View) -> View:
@@ -116,8 +116,9 @@ def _bias(b: Builder, op: ops.Recurrent, bias: View) -> View:
     columns = op.gates * op.hidden
     if bias.shape != (op.directions, 2 * columns):
         raise ShapeError(f"B must have the shape {(op.directions, 2 * columns)}, not {bias.shape}")
-    first, second = (_gates(b, b.slice(bias, 1, start, columns), GATE_PLACES[op.cell]) for start in (0, columns))
-    if not op.linear_before_reset:
-        return b.binary("add", first, second)
-    shared = b.binary("add", *(b.slice(half, 1, 0, 2 * op.hidden) for half in (first, second)))
-    return b.concat([shared, *(b.slice(half, 1, 2 * op.hidden, op.hidden) for half in (first, second))], 1)
+    places = GATE_PLACES[op.cell]
+    both = _gates(b, bias, (*places, *(op.gates + place for place in places)))
+    added = columns - op.hidden * op.linear_before_reset
+    total = b.binary("add", *(b.slice(both, 1, start, added) for start in (0, columns)))
+    apart = (b.slice(both, 1, start + added, op.hidden) for start in (0, columns) if op.linear_before_reset)
+    return b.concat([total, *apart], 1)
