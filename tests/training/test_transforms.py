@@ -205,3 +205,39 @@ def test_few_points_get_their_knots_among_the_landmarks_like_many(count):
     for weights in (np.ones(count), np.random.default_rng(0).exponential(size=count) ** 2):
         expected = summaries.landmarks(summaries.shares_below(weights), quantiles._LEVELS)
         np.testing.assert_array_equal(quantiles._candidates(points, weights)[0], expected)
+
+
+@every_kind
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("events", [5, 70_000])
+def test_one_value_that_is_not_finite_is_found_whatever_its_weight(kind, bad, events):
+    x, weights = np.random.default_rng(0).standard_normal((events, 2), np.float32), np.ones(events)
+    x[3, 1], weights[3] = bad, 1e-300
+    with pytest.raises(td.DataError, match="NaN or infinite"):
+        kind().fit(x, weights)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("change", "rounded"),
+    [
+        (lambda x: x, True),
+        (lambda x: x * [1e-9, 1, 1e9, 1] + [0, 1e6, -1e12, 0], True),
+        (lambda x: x * [1, 0, 1, 1] + 0.1, True),
+        (lambda x: x @ [[1, 1, 0, 0], [0, 0.1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], True),
+        (lambda x: x @ [[1, 1, 0, 0], [0, 1e-4, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], False),
+        (lambda x: x * [1e-25, 1, 1, 1], False),
+        (lambda x: x * [1e25, 1, 1, 1], False),
+    ],
+    ids=["plain", "scales", "constant", "correlated", "dependent", "tiny", "huge"],
+)
+def test_products_in_float32_keep_the_variance_of_every_direction(change, rounded, weighted):
+    random = np.random.default_rng(0)
+    x = change(random.standard_normal((20_000, 4))).astype(np.float32)
+    weights = random.exponential(size=len(x)) if weighted else np.ones(len(x))
+    with np.errstate(all="ignore"):
+        assert bool(summaries.Moments._rounded(x, weights)) == rounded
+    fit, varies = td.Decorrelate().fit(x, weights), np.ptp(x, axis=0) > 0
+    y = (x - fit.offset) @ fit.factor
+    np.testing.assert_allclose(np.cov(y.T, aweights=weights, bias=True), np.diag(varies), atol=3e-5)
+    np.testing.assert_allclose(np.average(y, 0, weights), 0, atol=1e-6)

@@ -98,9 +98,11 @@ class Transform(Record):
             return None
         if self.columns is not None:
             rows = rows[:, self.chosen(x.shape[1:])]
-        if not (np.isfinite(rows.min()) and np.isfinite(rows.max())):
+        with np.errstate(invalid="ignore", over="ignore"):
+            summary = self._summary(rows, sizes)
+        if not summary.finite:
             raise DataError(f"{self!r} cannot be fitted to values that are NaN or infinite")
-        return self._summary(rows, sizes)
+        return summary
 
     def build(self, graph: Graph, name: str, value: str, *, inverse: bool = False) -> str:
         """Add the ops that transform `value`, keeping its shape, or those that undo the transform."""
@@ -151,7 +153,7 @@ class Transform(Record):
         return (rows, weights) if weights.all() else (rows[weights > 0], weights[weights > 0])
 
     def _summary(self, rows: Array, weights: Array) -> Any:
-        """From the chosen columns and positive weights."""
+        """From the chosen columns and positive weights. The result is `finite` if all values are."""
         raise NotImplementedError
 
     def _parameters(self, summary: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _MOST_POINTS = 128
 _LEVELS = 512
 _COLUMNS_AT_ONCE = 32
 _LEAST_SHARE = 1e-9
+_LEAST_RUN = 1e-300  # keeps slopes finite
 
 
 def normal_quantile(shares: Array) -> Array:
@@ -45,19 +46,18 @@ def simplified(x: Array, y: Array, tolerance: float, most: int | None = None, st
     Each round splits every segment that is too far off at its worst point. Several polygons, each with its own `most`,
     are done at once if `starts` tells where they begin. Within each, x must rise.
     """
-    edges = np.append(starts, len(x))
+    edges, beyond = np.append(starts, len(x)), np.nextafter(tolerance, math.inf)
     kept = np.union1d(edges[:-1], edges[1:] - 1)
     while True:
-        lengths = np.diff(kept, append=len(x))
-        run, rise = (np.diff(values[kept], append=0) for values in (x, y))
-        along = (x - x[kept].repeat(lengths)) / np.where(run > 0, run, 1).repeat(lengths)
-        error = np.abs(along * rise.repeat(lengths) + y[kept].repeat(lengths) - y)
-        new = np.flatnonzero((error == np.maximum.reduceat(error, kept).repeat(lengths)) & (error > tolerance))
-        if most:
+        ends, left, low = np.concatenate([kept[1:], kept[-1:]]), x[kept], y[kept]
+        lengths, slope = np.maximum(ends - kept, 1), (y[ends] - low) / np.maximum(x[ends] - left, _LEAST_RUN)
+        error = np.abs((x - left.repeat(lengths)) * slope.repeat(lengths) + low.repeat(lengths) - y)
+        (new,) = (error >= np.maximum(np.maximum.reduceat(error, kept), beyond).repeat(lengths)).nonzero()
+        if most and np.diff(kept.searchsorted(edges) + new.searchsorted(edges)).max() > most:
             polygon = edges.searchsorted(new, "right") - 1
             place = np.arange(len(new)) - new.searchsorted(edges)[polygon]
             room = most - np.diff(kept.searchsorted(edges))[polygon]
-            new = new if (place < room).all() else new[np.lexsort((-error[new], polygon))][place < room]
+            new = new[np.lexsort((-error[new], polygon))][place < room]
         if not len(new):
             return kept
         kept = np.sort(np.concatenate([kept, new]))
@@ -114,7 +114,11 @@ class Table(Transform):
     def _tables(self, columns: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
         points, shares = zip(*(_candidates(*column) for column in columns), strict=True)
         starts = np.cumsum([0, *map(len, points[:-1])])
-        knots, values = np.concatenate(points, dtype=np.float64), self.shaped(np.concatenate(shares))
+        knots = np.concatenate(points, dtype=np.float64)
+        if all(np.array_equal(own, shares[0]) for own in shares[1:]):  # As in columns without ties or weights.
+            values = np.tile(self.shaped(shares[0]), len(shares))
+        else:
+            values = self.shaped(np.concatenate(shares))
         kept = simplified(knots, values, self.tolerance, _MOST_POINTS, starts)
         return [(knots[own], values[own]) for own in np.split(kept, kept.searchsorted(starts[1:]))]
 

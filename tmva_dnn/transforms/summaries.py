@@ -9,6 +9,8 @@ import numpy as np
 from ..records import Array
 
 _BLOCK_ELEMENTS, _ROW_ELEMENTS = 1 << 15, 1 << 11
+_FEWEST_ROUNDED_ROWS, _ROUNDED_ROWS = 1 << 13, 1 << 12
+_LEAST_ROUNDED_SHARE, _LEAST_ROUNDED_SQUARE = 1e-3, 1e-30
 _MOST_POINTS = 1 << 16
 _LEVELS = 1 << 12
 
@@ -31,6 +33,10 @@ class Range:
             )
         return Range(low.min(0).astype(np.float64), high.max(0).astype(np.float64))
 
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).all())
+
     def __add__(self, other: "Range") -> "Range":
         return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
@@ -49,20 +55,53 @@ class Moments:
 
         So few digits cancel, and a constant column's moments are exact.
         """
-        heaviest, width = weights.argmax(), rows.shape[1]
-        centre, relative = rows[heaviest].astype(np.float64), weights / weights[heaviest]
+        if mixed and (moments := Moments._rounded(rows, weights)):
+            return moments
+        step = max(_BLOCK_ELEMENTS // rows.shape[1], 256, 4 * rows.shape[1] * mixed)
+        return Moments._around(rows[weights.argmax()].astype(np.float64), rows, weights, step, mixed=mixed)
+
+    @staticmethod
+    def _rounded(rows: Array, weights: Array) -> "Moments | None":
+        """The covariance of many float32 rows from products in that type, which take half as long, if that is safe.
+
+        Their error is about 1e-7 of the mean squares around the centre, at any scale of a column. So no combination of
+        columns may have much less variance than those, as it has if columns nearly depend on each other.
+        """
+        if rows.dtype != np.float32 or len(rows) < max(_FEWEST_ROUNDED_ROWS, 8 * rows.shape[1]):
+            return None
+        centre = rows[:: len(rows) // 64].mean(0, np.float64).astype(np.float32)
+        moments = Moments._around(centre, rows, weights, _ROUNDED_ROWS, mixed=True)
+        squares = np.diag(moments.spread) + np.square(moments.mean - centre)
+        still = squares < _LEAST_ROUNDED_SQUARE
+        if not np.isfinite(squares).all() or (rows[:, still] != centre[still]).any():
+            return None
+        try:
+            np.linalg.cholesky(moments.spread + np.diag(still - _LEAST_ROUNDED_SHARE * squares))
+        except np.linalg.LinAlgError:
+            return None
+        return moments
+
+    @staticmethod
+    def _around(centre: Array, rows: Array, weights: Array, step: int, *, mixed: bool) -> "Moments":
+        """Blocks of `step` rows are summed in the centre's type, and their sums in float64."""
+        width, heaviest = len(centre), weights.max()
         first, second = np.zeros(width), np.zeros((width,) * (1 + mixed))
-        step = max(_BLOCK_ELEMENTS // width, 256, 2 * width * mixed)
         centres = np.tile(centre, (min(step, len(rows)), 1))  # NumPy broadcasts short rows slowly
+        blocks, even = np.empty_like(centres), weights.min() == heaviest
         for start in range(0, len(rows), step):
-            block, own = rows[start : start + step].astype(np.float64), relative[start : start + step]
-            block -= centres[: len(block)]
-            first += own @ block
-            if mixed and own.min() < 1:
-                block *= np.sqrt(own)[:, None]
+            own = weights[start : start + step] / heaviest
+            block = np.subtract(rows[start : start + step], centres[: len(own)], out=blocks[: len(own)])
+            first += own.astype(centre.dtype, copy=False) @ block
+            if mixed and not even:
+                block *= np.sqrt(own).astype(centre.dtype, copy=False)[:, None]
             second += block.T @ block if mixed else own @ np.square(block, out=block)
-        shift, second = first / relative.sum(), second / relative.sum()
-        return Moments(float(weights.sum()), centre + shift, second - (np.outer(shift, shift) if mixed else shift**2))
+        total = weights.sum()
+        shift, second = first / (total / heaviest), second / (total / heaviest)
+        return Moments(float(total), centre + shift, second - (np.outer(shift, shift) if mixed else shift**2))
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.mean).all())
 
     def __add__(self, other: "Moments") -> "Moments":
         weight, step = self.weight + other.weight, other.mean - self.mean
@@ -84,6 +123,11 @@ class Distributions:
             return Distributions([_distinct(column, weights) for column in rows.T])
         counted = (np.unique(column, return_counts=True) for column in rows.T)
         return Distributions([_thinned(points, counts * weights[0]) for points, counts in counted])
+
+    @property
+    def finite(self) -> bool:
+        """NaN is sorted to the end, and thinning keeps both ends."""
+        return bool(np.isfinite([(points[0], points[-1]) for points, _ in self.columns]).all())
 
     def __add__(self, other: "Distributions") -> "Distributions":
         pairs = zip(self.columns, other.columns, strict=True)
@@ -118,5 +162,5 @@ def _thinned(points: Array, weights: Array) -> tuple[Array, Array]:
     if len(points) <= _MOST_POINTS:
         return points, weights
     kept = landmarks(shares_below(weights), _LEVELS)
-    edges = np.union1d(kept, kept + 1)
+    edges = np.unique(np.concatenate([kept, kept + 1, [len(points) - 1, len(points)]]))
     return points[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(weights, edges[:-1])
