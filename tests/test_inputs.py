@@ -34,7 +34,7 @@ FORMS = {
 
 
 def results(architecture, form):
-    net = small_network(3, transforms=[td.Standardize()], architecture=architecture)
+    net = small_network(3, transforms=[td.Standardize()], architecture=architecture, debug=False)
     net.fit(form(X), form(Y), form(WEIGHTS), epochs=2, progress=False)
     recurrent = td.Network([td.RNN(2), td.Dense(1)], (3, 1), architecture=architecture)
     net.predict(X)  # so that the next call meets the short way for plain arrays
@@ -44,6 +44,18 @@ def results(architecture, form):
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_of_array_gives_the_same_bits(architecture, form):
     np.testing.assert_equal(results(architecture, FORMS[form]), results(architecture, np.copy))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(6,), (2, 3)])
+def test_later_calls_convert_and_flatten_as_the_first_does(dtype, shape):
+    net = td.Network([td.Reshape((2, 3)), td.Activation("tanh")], (6,), "regression", dtype=dtype, debug=False)
+    wide = np.random.default_rng(0).standard_normal((5, *shape))
+    wide[0] *= 1e300
+    for x in (wide, wide.astype(">f8"), np.asfortranarray(wide), wide[1:].astype(np.float32)[::-1], wide[:0]):
+        first = net.to("auto").predict(x)
+        np.testing.assert_allclose(first, np.tanh(x).reshape(-1, 2, 3), atol=1e-6)
+        np.testing.assert_array_equal(net.predict(x), first)
 
 
 @pytest.mark.parametrize(

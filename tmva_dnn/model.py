@@ -68,7 +68,7 @@ class Model:
         if arrays[0] is x and arrays[-1] is (x if lengths is None else lengths):
             self._device_shortcut = runner.device_shortcut
         if lengths is None:
-            self._shortcut = runner.shortcut
+            self._shortcut = runner.shortcut and self._adapted(runner.shortcut, x)
         elif len(arrays) == 2 and arrays[0] is x and arrays[1] is lengths:
             self._with_lengths = runner
         return y
@@ -158,6 +158,10 @@ class Model:
         if padded not in self._runners:
             self._runners.setdefault(padded, Runner(self._variant(padded), self._placement))
         return self._runners[padded]
+
+    def _adapted(self, shortcut: Any, x: Any) -> Any:
+        """A runner's shortcut, for events in the form that x has."""
+        return shortcut
 
     def _variant(self, padded: Sequence[str]) -> Graph:
         """The graph for calls in which these inputs come with lengths, as `_padded` names them."""

@@ -1,5 +1,6 @@
 """A model that is built from layers and can be trained."""
 
+import functools
 import math
 import os
 import warnings
@@ -265,6 +266,9 @@ class Network(Model):
     def _prepare(self, x: Any, lengths: Any) -> tuple[Runner, list[Any]]:
         return super()._prepare(self._flattened(x), lengths)
 
+    def _adapted(self, shortcut: Any, x: Any) -> Any:
+        return shortcut if self._flattened(x) is x else functools.partial(_as_rows, shortcut, x.shape[1:])
+
     def _variant(self, padded: Sequence[str]) -> Graph:
         return self.blueprint.prediction(self._weights, padded)
 
@@ -273,6 +277,10 @@ class Network(Model):
 
     def _padded(self, inputs: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(name for name in self._takes_lengths() if lengths_name(name) in inputs)
+
+
+def _as_rows(shortcut: Any, shape: tuple[int, ...], x: Any) -> Any:
+    return shortcut(x.reshape(-1, math.prod(shape)) if type(x) is np.ndarray and x.shape[1:] == shape else x)
 
 
 def _activation(layer: Layer) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tmva_dnn as td
+from tmva_dnn.graph import EVENTS, Graph, ops
 
 from ..conftest import need
 from ..contract.networks import ARCHETYPES
@@ -82,3 +83,9 @@ def test_few_and_many_events_on_large_weights_in_any_order(counts):
     for count in counts * 2:
         np.testing.assert_allclose(net.predict(x[:count]), expected[:count], rtol=0, atol=1e-5)
     assert ["split by weights" in net.explain(count) for count in (1, 300)] == [True, False]
+
+
+def test_a_softmax_over_an_empty_axis_is_empty(architecture):
+    graph = Graph()
+    graph.outputs = [graph.add("y", ops.Softmax(1), graph.input("x", (EVENTS, 0)))]
+    assert td.Model(graph, architecture).predict(np.empty((3, 0))).shape == (3, 0)

@@ -23,6 +23,17 @@ def test_we_read_our_own_values_back(name, tmp_path):
     agrees(td.load(tmp_path / "net.xml").predict(x.reshape(len(x), -1)), net.predict(x), 3e-5)
 
 
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_the_convolution_that_stands_for_a_batch_norm_takes_no_step(activation, tmp_path):
+    layers = [td.Conv2D(3, 2, activation=activation), td.BatchNorm(), td.Conv2D(3, 1), td.Flatten(), td.Dense(1)]
+    net, x = td.Network(layers, (2, 4, 4)), np.random.default_rng(0).normal(1, 2, (64, 2, 4, 4))
+    net.fit(x, x[:, 0, 0, 0] > 1, epochs=3, validation=None, progress=False)
+    net.to_tmva(tmp_path / "net.xml")
+    model = td.load(tmp_path / "net.xml")
+    agrees(model.predict(x), net.to("numpy").predict(x), 3e-5)
+    assert [step.op for step in model.explain().steps].count("Conv") == (3 if model.architecture == "numpy" else 2)
+
+
 def scored_by_root(root_prefix, folder, models):
     """TMVA::Reader's values for each pair of a model and its events."""
     for name, (model, x) in models.items():

@@ -216,7 +216,7 @@ class Backend(ABC):
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         """An array in this architecture's memory, aligned for use as a scratchpad or workspace."""
-        return allocate(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+        return allocate(math.prod(shape) * np.dtype(dtype).itemsize, zeroed=False).view(dtype).reshape(shape)
 
     def borrow(self, name: str, buffer: object, nbytes: int) -> Any:
         """Check a scratchpad or workspace that the caller supplies, and return it as `Passes.run` takes it."""

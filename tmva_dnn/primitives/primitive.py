@@ -299,10 +299,15 @@ def _by_name(what: str, names: list[str], ordered: Sequence[Any], named: Mapping
     """Bind arguments as a call does, and drop those that are None."""
     if len(ordered) > len(names):
         raise OptionError(f"{what} takes {names}, but got {len(ordered)} arguments")
-    given = dict(zip(names, ordered, strict=False))
-    for name in named:
+    given = {}
+    for position, value in enumerate(ordered):
+        if value is not None:
+            given[names[position]] = value
+    for name, value in named.items():
         if name not in names:
             raise OptionError(f"{what}: there is no {name!r}{nearest(name, names)}; it takes {names}")
-        if name in given:
+        if ordered and names.index(name) < len(ordered):
             raise OptionError(f"{what}: {name} is given twice")
-    return {name: value for name, value in {**given, **named}.items() if value is not None}
+        if value is not None:
+            given[name] = value
+    return given

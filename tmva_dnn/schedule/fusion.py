@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graph import Graph, Node, ops
+from ..graph import Graph, Node, Window, ops
 from ..graph.settling import reduced
+from ..records import Array
 
 _Rule = Callable[[Graph, Node, Node], Node | None]
+_POINT = Window(1)
 
 
 def rebuilt(graph: Graph, nodes: Iterable[Node]) -> Graph:
@@ -58,19 +60,19 @@ def without_no_ops(graph: Graph, *, training: bool) -> Graph:
 
 
 def fuse_endings(graph: Graph, *, training: bool) -> Graph:
-    """Merge activations, and batch norms with constant statistics, into the Dense or Conv that feeds them."""
+    """Merge activations, and at inference what only scales and shifts channels, into the Dense or Conv before them."""
 
     def rule(graph: Graph, first: Node, second: Node) -> Node | None:
         if not isinstance(first.op, ops.Affine) or len(first.inputs) > 3 or getattr(first.op, "pool", None):
             return None
-        if isinstance(second.op, ops.BatchNorm) and not training:
-            return _fold_batch_norm(graph, first, second)
+        if not training and (scaling := _scaling(graph, second)):
+            return _fold_scaling(graph, first, *scaling)
         fits = isinstance(second.op, ops.Activation) and (second.op.from_output or not training)
         if fits and first.op.activation == ops.IDENTITY:
             return replace(first, op=replace(first.op, activation=second.op))  # type: ignore[arg-type]
         return None
 
-    return _merge_pairs(graph, rule)
+    return merge_pairs(graph, rule)
 
 
 def fuse_pools(graph: Graph, also: Callable[[ops.Conv, ops.Pool, bool], bool] | None = None) -> Graph:
@@ -86,11 +88,14 @@ def fuse_pools(graph: Graph, also: Callable[[ops.Conv, ops.Pool, bool], bool] | 
             return replace(first, op=replace(conv, pool=pool)) if fits else None
         return None
 
-    return _merge_pairs(graph, rule) if graph.holds(ops.Pool) else graph
+    return merge_pairs(graph, rule) if graph.holds(ops.Pool) else graph
 
 
-def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:
-    """Offer `rule` each node together with the producer of its first input, where it is that value's only reader."""
+def merge_pairs(graph: Graph, rule: _Rule) -> Graph:
+    """Offer `rule` each node together with the producer of its first input, where it is that value's only reader.
+
+    The node that it returns must give the same types as the later of the two.
+    """
     graph = graph.copy()
     readers = graph.readers()
     nodes: dict[str | None, Node] = {}
@@ -104,24 +109,48 @@ def _merge_pairs(graph: Graph, rule: _Rule) -> Graph:
     return prune(graph, list(nodes.values()))
 
 
-def _fold_batch_norm(graph: Graph, product: Node, norm: Node) -> Node | None:
-    """Fold into the weights or, behind an activation, into the product's scale and shift."""
-    assert isinstance(product.op, ops.Affine) and isinstance(norm.op, ops.BatchNorm)
-    x, weight, bias = (*product.inputs, None)[:3]
-    channels_first = isinstance(product.op, ops.Conv) and not product.op.channels_last
-    tensor = graph.types[product.output]
-    operands = [graph.constant(name) for name in (weight, bias, *norm.inputs[1:]) if name]
-    arrays = [array.astype(np.float64) for array in operands if array is not None]
-    if len(arrays) < len(operands) or norm.op.axis != (1 if channels_first else tensor.rank - 1):
+def _scaling(graph: Graph, node: Node) -> tuple[int, Array, Array] | None:
+    """The axis, scale and shift of a batch norm, or of the diagonal 1 x 1 convolution that TMVA files hold for one."""
+    op = node.op
+    if isinstance(op, ops.BatchNorm) and len(arrays := _constants(graph, node.inputs[1:])) == 4:
+        gamma, beta, mean, variance = arrays
+        scale = gamma / np.sqrt(variance + op.epsilon)
+        return op.axis, scale, beta - mean * scale
+    if not isinstance(op, ops.Conv) or op != ops.Conv((_POINT,) * len(op.windows), 1, op.channels_last):
         return None
-    gamma, beta, mean, variance = arrays[-4:]
-    scale = gamma / np.sqrt(variance + norm.op.epsilon)
-    shift = beta - mean * scale
+    weight = graph.constant(node.inputs[1])
+    if weight is None or weight.shape[-2] != weight.shape[-1] or any(node.inputs[3:]):
+        return None
+    scale = weight.diagonal(0, -2, -1).ravel()
+    if np.count_nonzero(weight != 0) > np.count_nonzero(scale) or not (arrays := _constants(graph, node.inputs[1:])):
+        return None
+    return _channel_axis(graph, node), scale.astype(np.float64), arrays[1] if arrays[1:] else np.zeros(len(scale))
+
+
+def _fold_scaling(graph: Graph, product: Node, axis: int, scale: Array, shift: Array) -> Node | None:
+    """Fold into the weights or, behind an activation, into the product's scale and shift."""
+    assert isinstance(product.op, ops.Affine)
+    x, weight, bias = (*product.inputs, None)[:3]
+    dtype = graph.types[product.output].dtype
+    if axis != _channel_axis(graph, product) or not (arrays := _constants(graph, (weight, bias))):
+        return None
     if product.op.activation == ops.IDENTITY:
         kept, new = (x,), {"weight": arrays[0] * scale, "bias": shift + (arrays[1] * scale if bias else 0)}
     else:
         kept, new = (x, weight, bias), {"scale": scale, "shift": shift}  # type: ignore[assignment]
-    if any(np.abs(values).max(initial=0) > np.finfo(tensor.dtype).max for values in new.values()):
+    if any(np.abs(values).max(initial=0) > np.finfo(dtype).max for values in new.values()):
         return None
-    names = (graph.array(f"{product.name}.{name}", values.astype(tensor.dtype)) for name, values in new.items())
+    names = (graph.array(f"{product.name}.{name}", values.astype(dtype)) for name, values in new.items())
     return replace(product, inputs=(*kept, *names))
+
+
+def _channel_axis(graph: Graph, product: Node) -> int:
+    first = isinstance(product.op, ops.Conv) and not product.op.channels_last
+    return 1 if first else graph.types[product.output].rank - 1
+
+
+def _constants(graph: Graph, names: Iterable[str | None]) -> list[Array]:
+    """The values that are present, in float64, or none unless all are constant."""
+    operands = [graph.constant(name) for name in names if name]
+    arrays = [array.astype(np.float64) for array in operands if array is not None]
+    return arrays if len(arrays) == len(operands) else []

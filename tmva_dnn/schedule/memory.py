@@ -1,5 +1,6 @@
 """Memory that is booked before any data exists, and laid into one arena by lifetime."""
 
+import ctypes
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -109,16 +110,17 @@ def round_up(size: int, multiple: int) -> int:
 def allocate(nbytes: int, alignment: int = ALIGNMENT, *, zeroed: bool = True) -> Array:
     """Aligned bytes."""
     raw = (np.zeros if zeroed else np.empty)(nbytes + alignment, np.uint8)
-    start = -raw.ctypes.data % alignment
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % alignment  # `raw.ctypes` takes thrice as long.
     return raw[start : start + nbytes]
 
 
 def keep_freed_memory() -> None:
     """Spare the arrays that every call makes anew their page faults.
 
-    glibc returns freed memory to the system unless it has seen a larger block freed. This one is never touched.
+    glibc returns freed memory to the system unless it has seen a larger block freed, of under 32 MiB. This one is
+    never touched.
     """
-    np.empty(1 << 24, np.uint8)
+    np.empty(31 << 20, np.uint8)
 
 
 def borrow(name: str, buffer: object, nbytes: int, alignment: int = ALIGNMENT) -> Array:

@@ -248,6 +248,8 @@ class Binary(Walking):
         y, dy, da, db = (
             View(data, strides(result)) for data in (o.outputs[0], o.output_gradients[0], *o.input_gradients[:2])
         )
+        if kind == "add" and da.data and db.data:
+            return [self.walk("copy_twice", result, da, dy, db)]
         commands = []
         if da.data:
             commands.append(

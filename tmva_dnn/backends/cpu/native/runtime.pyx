@@ -27,6 +27,7 @@ cpdef enum:
 
 cdef enum:
     BRIEF_SHARE = 8  # a call is brief if so many of them are not worth a thread: a few microseconds
+    MOST_CONVERTED = 1 << 16  # elements of an input that a shortcut copies
 
 REF_SHIFT = BASE_SHIFT
 MOST_TENSORS = MOST_BASES - FIRST_TENSOR
@@ -247,9 +248,29 @@ cdef class Spares:
             self.others.append(arena)
 
 
+cdef inline bint is_real(int kind) noexcept:
+    return kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE
+
+
+cdef cnp.ndarray converted(cnp.ndarray x, int kind):
+    """A contiguous copy of a few floating-point numbers, or None. NumPy would warn of those that become infinite."""
+    cdef cnp.npy_intp i, count = cnp.PyArray_SIZE(x)
+    if count > MOST_CONVERTED or not is_real(kind) or not is_real(cnp.PyArray_TYPE(x)):
+        return None
+    if kind == cnp.NPY_DOUBLE or cnp.PyArray_TYPE(x) == kind:
+        return cnp.PyArray_FROM_OTF(x, kind, cnp.NPY_ARRAY_IN_ARRAY)
+    x = cnp.PyArray_FROM_OTF(x, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY)
+    cdef cnp.ndarray y = cnp.PyArray_SimpleNew(x.ndim, x.shape, kind)
+    cdef const double* source = <double*>x.data
+    cdef float* target = <float*>y.data
+    for i in range(count):
+        target[i] = <float>source[i]
+    return y
+
+
 @cython.final
 cdef class Shortcut:
-    """Calls a program whose inputs and outputs are all per event, if no argument needs conversion; else gives None.
+    """Calls a program whose inputs and outputs are all per event, or gives None if an argument needs Python's help.
 
     `arenas` are those that the engine has made, and `inputs` and `outputs` are empty examples.
     It takes on the counts of `events`, and hands larger ones to `more`, once that is set.
@@ -290,17 +311,26 @@ cdef class Shortcut:
             if not cnp.PyArray_CheckExact(<object>given[i]):
                 return None
             x, like = <cnp.ndarray>given[i], <cnp.ndarray>self.inputs[i]
-            if x.ndim != like.ndim or cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(like) or not cnp.PyArray_ISCARRAY_RO(x):
+            if x.ndim != like.ndim:
                 return None
             for axis in range(0 if i else 1, x.ndim):
                 if x.shape[axis] != (like.shape[axis] if axis else events):
                     return None
-            events, bases[<int>FIRST_TENSOR + i] = x.shape[0], x.data
+            events = x.shape[0]
         cdef Shortcut more = self.more if events > self.most else None
         if more is not None:
             return more.call(given, count, outputs)
         if not self.least <= events <= self.most:
             return None
+        cdef object copies = None  # keeps them alive
+        for i in range(count):
+            x, like = <cnp.ndarray>given[i], <cnp.ndarray>self.inputs[i]
+            if cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(like) or not cnp.PyArray_ISCARRAY_RO(x):
+                x = converted(x, cnp.PyArray_TYPE(like))
+                if x is None:
+                    return None
+                copies = x, copies
+            bases[<int>FIRST_TENSOR + i] = x.data
         for i in range(len(self.outputs)):
             like = <cnp.ndarray>self.outputs[i]
             for axis in range(like.ndim):

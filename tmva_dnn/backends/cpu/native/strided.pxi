@@ -6,9 +6,9 @@ cdef enum:
     SHORT_ROW = 24  # elements, up to which a row that is broadcast is tiled
 
 cdef enum Operation:
-    COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN, EQUAL, LESS, LESS_EQUAL, WHERE, GATHER, MATMUL
+    COPY, ADD, SUB, MUL, DIV, POW, MAX, MIN, EQUAL, LESS, LESS_EQUAL, WHERE, GATHER, MATMUL, COPY_TWICE
 
-OPERATIONS = "copy add sub mul div pow max min equal less less_equal where gather matmul".split()
+OPERATIONS = "copy add sub mul div pow max min equal less less_equal where gather matmul copy_twice".split()
 
 cdef struct Operand:
     Ref data
@@ -18,6 +18,7 @@ cdef struct Operand:
 
 # y = operation(a, b, c), the operands in that order. Threads split the first axis, whose size is `lead`. The last axis
 # of y is contiguous. `extra` is for GATHER the size and stride of a's axis, and for MATMUL rows, columns and depth.
+# COPY_TWICE writes a contiguous a to both b and y.
 cdef struct Strided:
     int operation
     bint typed  # whether this is a job for typed.pxi
@@ -95,6 +96,7 @@ cdef inline void walk_row(const Strided* s, const Context* now, size n, Places a
     cdef size columns = s.extra[1], depth = s.extra[2]
     cdef int operation = s.operation
     cdef Product p
+    cdef vec v
     if s.typed:
         typed_row(s, n, at_row)
     elif operation == MATMUL:
@@ -104,6 +106,11 @@ cdef inline void walk_row(const Strided* s, const Context* now, size n, Places a
                 y + i, columns, at(now, s.panel),
             )
             multiply(&p)
+    elif operation == COPY_TWICE:
+        for i in range(v_count(n)):
+            v = v_get(a, i, n)
+            v_put(<real*>b, i, n, v)
+            v_put(y, i, n, v)
     elif operation == COPY:
         map_row(COPY, a, a_stride, b, 0, y, n)
     elif operation == ADD and a_stride == 1:
