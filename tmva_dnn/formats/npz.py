@@ -67,7 +67,7 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
         data = file.read(member.file_size)
     if header := _HEADER.match(data):
         length, code, fortran, sizes = header.groups()
-        shape, dtype, start = [*map(int, sizes.replace(b",", b" ").split())], np.dtype(code), header.end()
+        shape, dtype, start = [*map(int, sizes.replace(b",", b" ").split())], np.dtype(code.decode()), header.end()
         if start == header.end(1) + int.from_bytes(length, "little") == len(data) - math.prod(shape) * dtype.itemsize:
             values = np.ndarray(shape, dtype, data, start, order="F" if fortran == b"True" else "C")
             fit = dtype.isnative and values.flags.c_contiguous and values.flags.aligned

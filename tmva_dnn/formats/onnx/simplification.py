@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -162,6 +163,7 @@ def _stack(rewriter: _Rewriter, node: Node) -> Node | None:
     if not alike or not stateless or rewriter.uses(below.output) > 1 or below.op.layers >= 64:
         return None
     op = replace(node.op, layers=below.op.layers + 1)
-    inputs, graph = (*below.inputs, *node.inputs[4:]), rewriter.graph
-    graph.types.update(zip(map(str, node.outputs), op.infer(*graph.typed(inputs)), strict=True))  # More final states.
+    inputs = (*below.inputs, *node.inputs[4:])
+    given: Any = rewriter.graph.typed(inputs)
+    rewriter.graph.types.update(zip(map(str, node.outputs), op.infer(*given), strict=True))  # It has more states.
     return replace(node, op=op, inputs=inputs)
