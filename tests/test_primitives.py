@@ -81,6 +81,27 @@ def test_own_or_supplied_buffers_and_plain_or_packed_weights(problem, architectu
     assert_close(results, problem.on("numpy").forward(**inputs), "packed")
 
 
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("problem", [*PROBLEMS, p.Loss((5, 3), "squared_error"), p.Dense((900, 70), 300)], ids=repr)
+def test_later_calls_give_and_refuse_what_the_first_does(problem, packed):
+    inputs, weights = drawn(problem.inputs), weights_of(problem) if packed and not isinstance(problem, p.Loss) else {}
+    inputs = {name: values for name, values in inputs.items() if name not in weights}
+    primitive = problem.on("auto", weights=weights, threads=2, debug=False)
+    (name, first), *others = inputs.items()
+    expected = primitive.forward(**inputs)
+    for result in (primitive.forward(**inputs), primitive.forward(first.astype(float), **dict(others[::-1]))):
+        np.testing.assert_equal(result, expected)
+    for ordered, named in (
+        ((first,), inputs),
+        ((), inputs | {"other": first}),
+        ((), dict(others) | {"other": first}),
+        ((), inputs | {name: np.concatenate([first, first])}),
+        ((), inputs | {name: first[:0]}),
+    ):
+        with pytest.raises(td.Error):
+            primitive.forward(*ordered, **named)
+
+
 def test_dense_by_hand_with_fewer_events(architecture):
     problem = p.Dense((64, 3), 2, dtype=np.float64)
     x, weight, bias, dy = np.arange(12.0).reshape(4, 3), np.eye(3, 2), np.array([1.0, -1]), np.ones((4, 2))

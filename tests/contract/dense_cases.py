@@ -132,7 +132,7 @@ def _loss_case(kind, events, outputs, scale=2):
     return Case(f"loss-{kind}-{label(events, outputs)}-scale{scale}", draw, events)
 
 
-def _binary_case(kind, left, right, *, swap=False):
+def binary_case(kind, left, right, *, swap=False):
     """`right` is the shape of one event, or as a list that of an array which all events share."""
 
     def draw(s):
@@ -146,13 +146,13 @@ def _binary_case(kind, left, right, *, swap=False):
 
 def _arithmetic_cases():
     for kind in BINARY:
-        yield _binary_case(kind, (19,), (19,))
-        yield _binary_case(kind, (3, 17), [17])
-        yield _binary_case(kind, (37, 3), [3])
+        yield binary_case(kind, (19,), (19,))
+        yield binary_case(kind, (3, 17), [17])
+        yield binary_case(kind, (37, 3), [3])
     for kind in ("add", "sub", "mul", "div"):
-        yield _binary_case(kind, (5,), [], swap=True)
-        yield _binary_case(kind, (3, 1), (1, 5))
-    yield _binary_case("mul", (3, 4, 5), [3, 1, 1])
+        yield binary_case(kind, (5,), [], swap=True)
+        yield binary_case(kind, (3, 1), (1, 5))
+    yield binary_case("mul", (3, 4, 5), [3, 1, 1])
     yield Case("binary-same_operand", lambda s: s.add(ops.Binary("mul"), *[s.input((33,))] * 2))
     for kind in REDUCTIONS:
         yield alone(f"reduce-{kind}-short", ops.Reduce(kind, (2,)), (5, 3), trains=kind in ("sum", "mean"))

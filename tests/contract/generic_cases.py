@@ -54,6 +54,13 @@ def _moving_cases():
         moved = s.add(ops.Transpose((0, 3, 1, 2)), s.input((4, 5, 19)))
         return [s.add(ops.Reduce("mean", axes), moved) for axes in ((1,), (3,), (2, 3), (1, 2))]
 
+    def constants_behind_a_transpose(s):
+        moved = s.add(ops.Transpose((0, 3, 1, 2)), s.input((4, 5, 19)))
+        scaled = s.add(ops.Binary("sub"), _operand(s, "channels", [19, 1, 5], None), moved)
+        wider = s.add(ops.Binary("mul"), s.add(ops.Reduce("sum", (3,)), scaled), _operand(s, "row", [3], None))
+        return s.add(ops.Transpose((0, 2, 3, 1)), s.add(ops.Binary("max"), scaled, s.constant("floor", 0.5))), wider
+
+    yield _case("transpose-constants", constants_behind_a_transpose)
     yield _case("topk-nan", among_nans)
     yield _case("transpose-reduced", reduced_transposes)
 

@@ -107,6 +107,10 @@ class Passes(ABC):
         `output_gradients` and `gradients`.
         """
 
+    def shortcut(self, scratchpad: Any) -> Callable[[list[Any]], list[Any] | None] | None:
+        """Optional, at inference: from the graph's inputs to its outputs, or to None for whatever needs checks."""
+        return None
+
     @abstractmethod
     def explain(self) -> Explanation: ...
 

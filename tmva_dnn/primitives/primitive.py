@@ -94,8 +94,12 @@ class Primitive:
         `out` is an array for the first output, or a dict of arrays. Other outputs are made on the device if an input
         lies there. Inputs that are laid out like the latest ones to pass the checks skip them.
         """
-        given = _by_name("forward", self._arguments, inputs, named)
         plain = out is None and scratchpad is None and workspace is None
+        if plain and (shortcut := getattr(self._own, "shortcut", None)):
+            ordered = [*inputs, *map(named.get, self._arguments[len(inputs) :])] if named else [*inputs]
+            if len(ordered) == len(inputs) + len(named) and (arrays := shortcut(ordered)):
+                return Result(zip(self._outputs, arrays, strict=False))
+        given = _by_name("forward", self._arguments, inputs, named)
         if plain and (usual := self._usual) and usual[0] == _layouts(given):
             events, state, outputs = usual[1]
             result = Result()
@@ -283,6 +287,8 @@ class Primitive:
             return buffers["scratchpad"]
         if not hasattr(self._own, "scratchpad"):
             self._own.scratchpad = self.allocate(self.scratchpad_bytes)
+            if not (self._training or self._checks_values):
+                self._own.shortcut = self._passes.shortcut(self._own.scratchpad)
         return self._own.scratchpad
 
 

@@ -47,7 +47,6 @@ class _Mover:
     def _add(self, node: Node) -> None:
         x = node.inputs[0] if node.inputs else None
         rank = self.graph.types[x].rank if x else 0
-        orders = {self._sources[name][1] if name in self._sources else None for name in node.inputs}
         if self._stays and self._stays(self.graph, node, x in self._sources):
             self.graph.adopt(node, self._given)
         elif x and (found := _moved(node.op, rank)):
@@ -56,12 +55,26 @@ class _Mover:
             self._wrap(replace(node, op=found[0], inputs=(inner, *node.inputs[1:])), move.inverse.order)
         elif x and isinstance(node.op, ops.Transpose):
             self._transpose(node.name, node.op.order, x, node.output)
-        elif isinstance(node.op, ops.Activation | ops.Binary) and len(orders) == 1 and (order := orders.pop()):
-            self._wrap(replace(node, inputs=tuple(self._sources[name][0] for name in node.inputs)), order)
+        elif isinstance(node.op, ops.Activation | ops.Binary) and (order := self._common_order(node)):
+            self._wrap(replace(node, inputs=tuple(self._untransposed(str(name), order) for name in node.inputs)), order)
         elif isinstance(node.op, ops.Reduce) and x in self._sources:
             self._reduce(node, node.op, *self._sources[x])
         else:
             self.graph.adopt(node, self._given)
+
+    def _common_order(self, node: Node) -> tuple[int, ...] | None:
+        """The transposition that all inputs but constants have come from."""
+        varying = [name for name in node.inputs if name in self._sources or self.graph.constant(name) is None]
+        orders = {self._sources[name][1] if name in self._sources else None for name in varying}
+        order = orders.pop() if len(orders) == 1 else None
+        return order if order and len(order) == self._given.types[node.output].rank else None
+
+    def _untransposed(self, name: str, order: tuple[int, ...]) -> str:
+        if name in self._sources:
+            return self._sources[name][0]
+        values = self.graph.arrays[name]
+        values = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
+        return self.graph.array(self._fresh(f"{name}/in"), values.transpose(ops.Transpose(order).inverse.order))
 
     def _reduce(self, node: Node, op: ops.Reduce, source: str, order: tuple[int, ...]) -> None:
         """Reduce first and transpose what is left, if the axes stay neighbours, as the fast kernels need them."""

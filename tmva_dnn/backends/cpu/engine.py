@@ -121,14 +121,7 @@ class CpuEngine(Engine):
         compiled, types = route.compiled, self.graph.types
         if self._target.options.debug or not all(types[name].per_event for name in self._external):
             return
-        inputs, outputs = (
-            tuple(np.empty(types[name].sized(0), types[name].dtype) for name in names)
-            for names in (self.graph.inputs, self.graph.outputs)
-        )
-        sharing, offset = (self.capacity, self.thread_events, self.threads), compiled.arenas.shared.nbytes
-        direct = compiled.runtime.Shortcut(
-            compiled, route.program, route.idle, inputs, outputs, events, sharing, offset
-        )
+        direct = compiled.shortcut(route.program, route.idle, events, self.thread_events, self.threads)
         if self._direct:
             self._direct.more = direct
         else:

@@ -1,6 +1,6 @@
 """Forward and backward passes on the caller's arrays, for the primitives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ class CpuPasses(Passes):
     def __init__(self, schedule: Schedule, capacity: int, target: Target) -> None:
         graph, limit = schedule.graph, target.options.scratchpad_limit
         self.names = [*graph.inputs, *graph.outputs, *schedule.output_gradients.values(), *schedule.gradients.values()]
+        self._events = range(1, capacity + 1)
         target = replace(target, options=replace(target.options, scratchpad_limit=None))
 
         def compiled(events: int, *, lean: bool = False) -> Compiled:
@@ -70,6 +71,15 @@ class CpuPasses(Passes):
             self.programs[backward].run(bases, events, compiled.capacity, compiled.target.threads, state)
         for chunk in chunks:
             arena.check(chunk)
+
+    def shortcut(self, scratchpad: Any) -> Callable[[list[Any]], list[Any] | None] | None:
+        compiled, types = self.compiled, self.compiled.schedule.types
+        if compiled.target.options.debug or not all(types[name].count(1) for name in self.names):
+            return None
+        arenas = compiled.runtime.Spares()
+        arenas.give(scratchpad)
+        run: Callable[[list[Any]], Any] = compiled.shortcut(self.programs[0], arenas, self._events, 1, 1).run
+        return run
 
     def explain(self) -> Explanation:
         return self.compiled.explain()

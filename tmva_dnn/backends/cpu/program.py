@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...errors import UnsupportedError
 from ...graph import Tensor
 from ...records import Array
@@ -134,6 +136,16 @@ class Compiled:
         ]
         needed = [command for command in commands if command is not self.barrier or not solo]
         return self.runtime.Program(needed, strides, self.target.threads)
+
+    def shortcut(self, program: Any, arenas: Any, events: range, thread_events: int, callers: int) -> Any:
+        """Runs a program without Python, if the graph's inputs and outputs are all that it needs of a caller."""
+        graph = self.schedule.graph
+        inputs, outputs = (
+            tuple(np.empty(graph.types[name].sized(0), graph.types[name].dtype) for name in names)
+            for names in (graph.inputs, graph.outputs)
+        )
+        sharing, offset = (self.capacity, thread_events, callers), self.arenas.shared.nbytes
+        return self.runtime.Shortcut(self, program, arenas, inputs, outputs, events, sharing, offset)
 
     def allocate(self, callers: int = 1) -> Array:
         """A scratchpad for a team, or for so many threads that each run a one-thread program."""

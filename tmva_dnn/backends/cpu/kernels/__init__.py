@@ -1,6 +1,6 @@
 """The Python side of the CPU kernels: each books its memory and describes its step to the Cython side."""
 
-from . import planes, pointwise, quantized, strided
+from . import arithmetic, planes, pointwise, quantized, strided
 from .conv import Conv
 from .dense import Dense
 from .fallback import Fallback
@@ -16,7 +16,10 @@ KERNELS = (
     Conv,
     Pool,
     planes.PlaneConv,
+    planes.PlaneAverage,
     planes.PlanePool,
+    planes.PlaneNorm,
+    planes.PlaneSoftmax,
     Recurrent,
     TimeFirst,
     BatchNorm,
@@ -31,10 +34,10 @@ KERNELS = (
     quantized.Dequantize,
     quantized.Int8Recurrent,
     quantized.Quantize,
-    strided.Binary,
+    arithmetic.Binary,
     strided.Concat,
     strided.Expand,
-    strided.Reduce,
+    arithmetic.Reduce,
     strided.Reshape,
     strided.Slice,
     strided.Transpose,

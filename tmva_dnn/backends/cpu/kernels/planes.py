@@ -2,15 +2,20 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 from ....graph import Graph, Node, Tensor, Window, known, ops
 from ....schedule import Memory
 from ...base import Problem
 from . import conv_tables, conv_tiles
-from .base import Command, CpuKernel, Operands, Target, extent
+from .arithmetic import Reduce
+from .base import Command, CpuKernel, Fields, Operands, Target, extent
 from .pool import Pool, two_axes
+from .strided import Walking
 
 _TRANSPOSITION = 110  # the cost of a square of vectors, in multiply-adds of a vector
+_MOST_SUMMED_PLANES = 128  # of a softmax, which adds them up one by one
 
 
 def _geometry(windows: Sequence[Window], image: Tensor) -> tuple[Window, Window, int, int, int]:
@@ -27,6 +32,16 @@ def _fits(op: ops.Conv | ops.Pool) -> bool:
     return op.groups == 1 and all(window.stride == 1 for window in op.windows)
 
 
+def _pixels(op: ops.BatchNorm | ops.Softmax, x: Tensor) -> int:
+    return x.shaped(*x.shape[op.axis + 1 :]).count(1)
+
+
+def _averages_planes(op: ops.Op, x: Tensor) -> bool:
+    if not isinstance(op, ops.Pool) or op.kind != "average" or op.channels_last:
+        return False
+    return all(w.kernel == size and not w.before + w.after for w, size in zip(op.windows, x.shape[2:], strict=True))
+
+
 def takes_pool(op: ops.Conv, pool: ops.Pool, scaled: bool) -> bool:
     """Whether a convolution of planes can take these maxima from its sums, for which its ending must never fall."""
     plain = pool.kind == "max" and all(window == Window(window.kernel) for window in pool.windows)
@@ -36,6 +51,12 @@ def takes_pool(op: ops.Conv, pool: ops.Pool, scaled: bool) -> bool:
 def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
     """Whether a node is faster on planes, given whether its input has been `moved` to channels last."""
     op = node.op
+    if isinstance(op, ops.BatchNorm | ops.Softmax):
+        x = graph.types[str(node.inputs[0])]
+        fits = x.sized(1)[op.axis] <= _MOST_SUMMED_PLANES if isinstance(op, ops.Softmax) else not any(node.inputs[5:])
+        return fits and not moved and op.axis > 0 and _pixels(op, x) >= lanes
+    if isinstance(op, ops.Pool) and _averages_planes(op, graph.types[str(node.inputs[0])]):
+        return not moved
     if not isinstance(op, ops.Conv | ops.Pool) or not _fits(op) or getattr(op, "pool", None):
         return False
     down, across, channels, height, width = _geometry(op.windows, graph.types[str(node.inputs[0])])
@@ -117,6 +138,47 @@ class PlaneConv(CpuKernel):
             "y": o.outputs[0],
         }
         return [self.native.planes(fields)]
+
+
+class PlaneNorm(CpuKernel):
+    op: ClassVar[type[ops.Op]] = ops.BatchNorm
+    name = "planes"
+
+    @classmethod
+    def applies(cls, problem: Problem, backend: Target) -> bool:
+        return not (problem.training or problem.has(5)) and 0 < problem.op.axis < problem.output.rank - 1
+
+    def forward(self, o: Operands) -> list[Command]:
+        return [self.native.plane_norm(self._fields(o, self.problem.op.epsilon))]
+
+    def _fields(self, o: Operands, epsilon: float) -> Fields:
+        op, y = self.problem.op, self.problem.output
+        sizes = {"events": extent(y, op.axis), "channels": y.shape[op.axis], "pixels": _pixels(op, y)}
+        inputs = zip(("x", "gamma", "beta", "mean", "variance"), o.inputs, strict=False)
+        return {**sizes, **dict(inputs), "epsilon": epsilon, "y": o.outputs[0]}
+
+
+class PlaneSoftmax(PlaneNorm):
+    op = ops.Softmax
+
+    def forward(self, o: Operands) -> list[Command]:
+        return [self.native.plane_softmax(self._fields(o, 0))]
+
+
+class PlaneAverage(Reduce):
+    op = ops.Pool
+    name = "planes"
+
+    def __init__(self, problem: Problem, backend: Target) -> None:
+        super().__init__(replace(problem, op=ops.Reduce("mean", tuple(range(2, problem.output.rank)))), backend)
+
+    @classmethod
+    def applies(cls, problem: Problem, backend: Target) -> bool:
+        return _averages_planes(problem.op, problem.input(0))
+
+    @classmethod
+    def declines(cls, problem: Problem, backend: Target) -> str | None:
+        return Walking.declines(problem, backend)
 
 
 class PlanePool(Pool):

@@ -1,4 +1,4 @@
-"""Ops that come down to walking tensors with strides: copies, arithmetic and reductions."""
+"""Ops that come down to walking tensors with strides: copies, comparisons and look-ups."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ....graph import FLOATS, Shape, Tensor, known, ops
+from ....graph import FLOATS, Tensor, known, ops
 from ....schedule import Memory
 from ...base import Problem
 from .. import instruction_sets
 from .base import Command, CpuKernel, Operands, Target, extent, last_size
 
 _MOST_AXES = 7
-_FEWEST_OWN_ROWS = 16
-_REDUCTIONS = {"max": ("max", -math.inf), "min": ("min", math.inf), "prod": ("mul", 1)}
 
 
 class View(NamedTuple):
@@ -92,6 +90,8 @@ class Walking(CpuKernel):
         return self.walk("copy", result, View(y, strides(result)), View(x, x_strides or strides(result)))
 
     def scaled(self, result: Tensor, y: int, x: View, factor: float) -> Command:
+        if factor == 1:
+            return self.copy(result, y, x.data, x.strides)
         return self.walk(
             "mul", result, View(y, strides(result)), x, View(self.table([factor], self.dtype), [0] * result.rank)
         )
@@ -227,90 +227,3 @@ class Concat(Walking):
             parts.append((part, View(whole, steps)))
             whole += part.sized(1)[axis] * steps[axis] * self.itemsize
         return parts
-
-
-class Binary(Walking):
-    op = ops.Binary
-
-    @classmethod
-    def declines(cls, problem: Problem, backend: Target) -> str | None:
-        if any(problem.wants(position) and problem.input(position) != problem.output for position in range(2)):
-            return "it has no gradient for an operand that is broadcast"
-        if problem.output.dtype not in FLOATS and problem.op.kind == "div":
-            return "it does not divide integers"
-        return super().declines(problem, backend)
-
-    def forward(self, o: Operands) -> list[Command]:
-        return self.mapped(o, self.problem.op.kind, *self.broadcast(o, 0, 1))
-
-    def backward(self, o: Operands) -> list[Command]:
-        kind, result, (a, b) = self.problem.op.kind, self.problem.output, self.broadcast(o, 0, 1)
-        y, dy, da, db = (
-            View(data, strides(result)) for data in (o.outputs[0], o.output_gradients[0], *o.input_gradients[:2])
-        )
-        if kind == "add" and da.data and db.data:
-            return [self.walk("copy_twice", result, da, dy, db)]
-        commands = []
-        if da.data:
-            commands.append(
-                self.walk(kind, result, da, dy, b) if kind in ("mul", "div") else self.walk("copy", result, da, dy)
-            )
-        if db.data and kind == "mul":
-            commands.append(self.walk("mul", result, db, dy, a))
-        elif db.data:
-            commands.append(self.scaled(result, db.data, dy, 1 if kind == "add" else -1))
-            commands += (
-                [self.walk("mul", result, db, db, y), self.walk("div", result, db, db, b)] if kind == "div" else []
-            )
-        return commands
-
-
-class Reduce(Walking):
-    op = ops.Reduce
-
-    @classmethod
-    def declines(cls, problem: Problem, backend: Target) -> str | None:
-        axes = problem.op.axes
-        if not axes or any(size != 1 for size in problem.output.shape[axes[0] : axes[-1]]):
-            return "its axes are not neighbours"
-        if problem.output.dtype not in FLOATS and (problem.op.kind == "mean" or not problem.output.per_event):
-            return "it reduces integers only within an event, and not to their mean"
-        return super().declines(problem, backend)
-
-    def book(self, memory: Memory) -> None:
-        """Threads that split the columns of many rows would each pull most of the tensor into their caches."""
-        x, y, threads = self.problem.input(0), self.problem.output, self.backend.threads
-        single = extent(x, self.problem.op.axes[0])["fixed"] == 1 and self.dtype in FLOATS
-        by_rows = single and threads > 1 and self._middle >= _FEWEST_OWN_ROWS * threads
-        self.parts = memory.scratch("parts", (threads, y.count(1)), self.dtype) if by_rows else None
-
-    def forward(self, o: Operands) -> list[Command]:
-        op, x, y = self.problem.op, self.problem.input(0), self.problem.output
-        operation, start = _REDUCTIONS.get(op.kind, ("add", 0))
-        if self.dtype not in FLOATS:
-            result, (given,) = View(o.outputs[0], strides(y)), self.broadcast(o, 0)
-            first = given if math.isinf(start) else View(self.table([start], self.dtype), [0] * y.rank)
-            return [self.walk("copy", y, result, first), self.walk(operation, x, result, result, given)]
-        inner: Shape = x.shape[op.axes[-1] + 1 :]
-        sizes = {"outer": extent(x, op.axes[0]), "middle": self._middle, "inner": x.shaped(*inner).count(1)}
-        fields = {"operation": self.native.OPERATIONS.index(operation), "start": start, "gain": self._gain}
-        fields |= sizes | {"x": o.inputs[0], "y": o.outputs[0], "by_rows": False}
-        if self.parts is None:
-            return [self.native.reduction(fields)]
-        return [
-            self.native.reduction(fields | {"y": o.at(self.parts), "gain": 1, "by_rows": True}),
-            instruction_sets.runtime().BARRIER,
-            self.native.reduction(fields | {"x": o.at(self.parts), "middle": self.backend.threads}),
-        ]
-
-    def backward(self, o: Operands) -> list[Command]:
-        dy = View(o.output_gradients[0], strides(self.problem.output))
-        return [self.scaled(self.problem.input(0), o.input_gradients[0], dy, self._gain)]
-
-    @property
-    def _middle(self) -> int:
-        return self.problem.input(0).count(1) // self.problem.output.count(1)
-
-    @property
-    def _gain(self) -> float:
-        return 1 / self._middle if self.problem.op.kind == "mean" else 1

@@ -189,6 +189,14 @@ cdef inline void map_any(
         map_rows(GELU, slope, f, x, dy, y, rows, n, stride)
     elif f.kind == SILU:
         map_rows(SILU, slope, f, x, dy, y, rows, n, stride)
+    elif f.kind == AFFINE:
+        map_rows(AFFINE, slope, f, x, dy, y, rows, n, stride)
+    elif f.kind == HARD_SIGMOID:
+        map_rows(HARD_SIGMOID, slope, f, x, dy, y, rows, n, stride)
+    elif f.kind == SQUARE:
+        map_rows(SQUARE, slope, f, x, dy, y, rows, n, stride)
+    elif f.kind == SYMMETRIC_RELU:
+        map_rows(SYMMETRIC_RELU, slope, f, x, dy, y, rows, n, stride)
     elif f.kind != IDENTITY or y != (dy if slope else x):
         map_rows(IDENTITY, slope, f, x, dy, y, rows, n, stride)
 

@@ -1,4 +1,4 @@
-# Forward convolution of channels-first images with a stride of 1, for filters too few to fill the lanes.
+# Inference on channels-first images. Convolution has a stride of 1, and is for filters too few to fill the lanes.
 #
 # Pixels take the lanes instead. The planes are copied with a border of zeros, so that a tap is a shift of the flat
 # plane. The weights are then a of a product and the shifted planes are b; the columns on the border are thrown away.
@@ -27,6 +27,20 @@ cdef struct Planes:
     Ref weight
     Ref bias
     Ending ending
+    Ref y
+
+
+# Batch normalisation or a softmax over the channels of [events, channels, pixels].
+cdef struct OverPlanes:
+    Extent events
+    size channels
+    size pixels
+    double epsilon
+    Ref x
+    Ref gamma
+    Ref beta
+    Ref mean
+    Ref variance
     Ref y
 
 
@@ -100,6 +114,52 @@ cdef void run_planes(const void* arguments, Context* now) noexcept nogil:
     clear(at(now, p.staging), p.staging_size)
     for e in range(events.first, events.first + events.count):
         convolve_planes(p, now, at(now, p.x) + e * x_size, at(now, p.y) + e * p.filters * result_pixels(p))
+
+
+cdef void run_plane_norm(const void* arguments, Context* now) noexcept nogil:
+    cdef const OverPlanes* p = <const OverPlanes*>arguments
+    cdef Span events = my_rows(now, p.events)
+    cdef size e, c, i, n = p.pixels
+    cdef const real* x = at(now, p.x) + events.first * p.channels * n
+    cdef real* y = at(now, p.y) + events.first * p.channels * n
+    cdef vec centre, gain, offset
+    for e in range(events.count):
+        for c in range(p.channels):
+            centre, offset = v_splat(at(now, p.mean)[c]), v_splat(at(now, p.beta)[c])
+            gain = v_splat(at(now, p.gamma)[c] / sqrt(at(now, p.variance)[c] + p.epsilon))
+            for i in range(v_count(n)):
+                v_put(y, i, n, v_fma(v_get(x, i, n) - centre, gain, offset))
+            x, y = x + n, y + n
+
+
+cdef void run_plane_softmax(const void* arguments, Context* now) noexcept nogil:
+    cdef const OverPlanes* p = <const OverPlanes*>arguments
+    cdef Span events = my_rows(now, p.events)
+    cdef size e, c, i, channels = p.channels, n = p.pixels
+    cdef const real* x
+    cdef real* y
+    cdef vec largest, power, total
+    for e in range(events.first, events.first + events.count):
+        x, y = at(now, p.x) + e * channels * n, at(now, p.y) + e * channels * n
+        for i in range(v_count(n)):
+            largest, total = v_get(x, i, n), v_zero()
+            for c in range(1, channels):
+                largest = v_max(largest, v_get(x + c * n, i, n))
+            for c in range(channels):
+                power = v_exp(v_get(x + c * n, i, n) - largest)
+                total += power
+                v_put(y + c * n, i, n, power)
+            total = v_splat(1) / total
+            for c in range(channels):
+                v_put(y + c * n, i, n, v_get(y + c * n, i, n) * total)
+
+
+def plane_norm(OverPlanes arguments):
+    return command(run_plane_norm, &arguments, sizeof(arguments))
+
+
+def plane_softmax(OverPlanes arguments):
+    return command(run_plane_softmax, &arguments, sizeof(arguments))
 
 
 def planes(Planes arguments):

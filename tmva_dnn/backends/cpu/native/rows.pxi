@@ -99,6 +99,15 @@ cdef inline void interleave(int rows, const real* x, size x_row, real* y, size c
             y[j * rows + i] = x[i * x_row + j]
 
 
+cdef inline void separate(int columns, const real* x, real* y, size y_row, size rows) noexcept nogil:
+    """The same for a constant few columns."""
+    cdef size i
+    cdef int j
+    for i in range(rows):
+        for j in range(columns):
+            y[j * y_row + i] = x[i * columns + j]
+
+
 cdef void transpose(const real* x, size x_row, real* y, size y_row, size rows, size columns, bint pad) noexcept nogil:
     """y[j, i] = x[i, j]. With `pad`, the rows of y are filled up with zeros to whole vectors."""
     cdef size i, j, height, width
@@ -111,6 +120,14 @@ cdef void transpose(const real* x, size x_row, real* y, size y_row, size rows, s
             interleave(3, x, x_row, y, columns)
         else:
             interleave(4, x, x_row, y, columns)
+        return
+    if x_row == columns and 2 <= columns <= 4 and not pad:
+        if columns == 2:
+            separate(2, x, y, y_row, rows)
+        elif columns == 3:
+            separate(3, x, y, y_row, rows)
+        else:
+            separate(4, x, y, y_row, rows)
         return
     for i in range(v_count(rows)):
         height = rows - i * LANES

@@ -248,6 +248,10 @@ cdef class Spares:
             self.others.append(arena)
 
 
+cdef inline bint per_event(cnp.ndarray like) noexcept:
+    return like.ndim and not like.shape[0]
+
+
 cdef inline bint is_real(int kind) noexcept:
     return kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE
 
@@ -270,9 +274,9 @@ cdef cnp.ndarray converted(cnp.ndarray x, int kind):
 
 @cython.final
 cdef class Shortcut:
-    """Calls a program whose inputs and outputs are all per event, or gives None if an argument needs Python's help.
+    """Calls a program, or gives None if an argument needs Python's help.
 
-    `arenas` are those that the engine has made, and `inputs` and `outputs` are empty examples.
+    `arenas` are those that its owner has made. `inputs` and `outputs` are examples, with no rows if they are per event.
     It takes on the counts of `events`, and hands larger ones to `more`, once that is set.
     """
 
@@ -303,7 +307,7 @@ cdef class Shortcut:
         cdef char* bases[MOST_BASES]
         cdef cnp.npy_intp[64] shape
         cdef cnp.ndarray x, like
-        cdef Py_ssize_t i, events = 0
+        cdef Py_ssize_t i, events = -1
         cdef int axis, threads
         if len(self.inputs) != count:
             return None
@@ -313,10 +317,12 @@ cdef class Shortcut:
             x, like = <cnp.ndarray>given[i], <cnp.ndarray>self.inputs[i]
             if x.ndim != like.ndim:
                 return None
-            for axis in range(0 if i else 1, x.ndim):
-                if x.shape[axis] != (like.shape[axis] if axis else events):
+            if events < 0 and per_event(like):
+                events = x.shape[0]
+            for axis in range(x.ndim):
+                if x.shape[axis] != (like.shape[axis] if axis or not per_event(like) else events):
                     return None
-            events = x.shape[0]
+        events = 1 if events < 0 else events
         cdef Shortcut more = self.more if events > self.most else None
         if more is not None:
             return more.call(given, count, outputs)
@@ -334,7 +340,7 @@ cdef class Shortcut:
         for i in range(len(self.outputs)):
             like = <cnp.ndarray>self.outputs[i]
             for axis in range(like.ndim):
-                shape[axis] = like.shape[axis] if axis else events
+                shape[axis] = like.shape[axis] if axis or not per_event(like) else events
             x = cnp.PyArray_SimpleNew(like.ndim, shape, cnp.PyArray_TYPE(like))
             if outputs is not None:
                 outputs.append(x)
@@ -345,7 +351,7 @@ cdef class Shortcut:
         bases[0], bases[<int>WORKSPACE] = NULL, NULL
         bases[<int>PRIVATE], bases[<int>SCRATCHPAD] = arena.data + self.private_offset, arena.data
         cdef Job job
-        self.program.describe(&job, events, events)
+        self.program.describe(&job, events, min(events, self.capacity))
         threads, job.bases, job.given_count = job.team_size, bases, FIRST_TENSOR + count + len(self.outputs)
         if threads == 1:
             threads, job.chunk_events = deal(events, self.capacity, self.thread_events, self.threads)

@@ -44,6 +44,13 @@ cdef struct Reduction:
     Ref x
     Ref y
 
+# Each thread's copy of `sums` = the sum of its rows of x.
+cdef struct ColumnSums:
+    Extent rows
+    size columns
+    Ref x
+    Partial sums
+
 # y[i] = x[order[i]], for rows of `nbytes`.
 cdef struct Gather:
     size nbytes
@@ -88,39 +95,75 @@ cdef inline void map_row(
         v_put(y, i, n, v if operation == COPY else combine(operation, v, fetch(b, b_stride, i, n)))
 
 
+cdef inline void map_matrix(
+    int operation, size a_stride, size b_stride, const Strided* s, size rows, size n, Places places
+) noexcept nogil:
+    """Rows along the last axis but one, if there is such an axis."""
+    cdef const real* a = <real*>places.of[0]
+    cdef const real* b = a if operation == COPY else <real*>places.of[1]
+    cdef real* y = <real*>places.of[3]
+    cdef int axis = max(s.rank - 2, 0)
+    cdef size row, a_row = s.operands[0].strides[axis], b_row = s.operands[1].strides[axis]
+    cdef size y_row = s.operands[3].strides[axis]
+    for row in range(rows):
+        map_row(operation, a + row * a_row, a_stride, b + row * b_row, b_stride, y + row * y_row, n)
+
+
+cdef inline void map_usual(int operation, const Strided* s, size rows, size n, Places places) noexcept nogil:
+    if s.operands[1].strides[s.rank - 1]:
+        map_matrix(operation, 1, 1, s, rows, n, places)
+    else:
+        map_matrix(operation, 1, 0, s, rows, n, places)
+
+
+cdef void map_elements(const Strided* s, size rows, size n, Places places) noexcept nogil:
+    """Contiguous and repeated operands get loops of their own."""
+    cdef size a_stride = s.operands[0].strides[s.rank - 1], b_stride = s.operands[1].strides[s.rank - 1]
+    cdef int operation = s.operation
+    if operation == COPY and a_stride == 1:
+        map_matrix(COPY, 1, 0, s, rows, n, places)
+    elif operation == COPY and a_stride == 0:
+        map_matrix(COPY, 0, 0, s, rows, n, places)
+    elif a_stride != 1 or not 0 <= b_stride <= 1 or operation == POW:
+        map_matrix(operation, a_stride, b_stride, s, rows, n, places)
+    elif operation == ADD:
+        map_usual(ADD, s, rows, n, places)
+    elif operation == SUB:
+        map_usual(SUB, s, rows, n, places)
+    elif operation == MUL:
+        map_usual(MUL, s, rows, n, places)
+    elif operation == DIV:
+        map_usual(DIV, s, rows, n, places)
+    elif operation == MAX:
+        map_usual(MAX, s, rows, n, places)
+    else:
+        map_usual(MIN, s, rows, n, places)
+
+
 cdef inline void walk_row(const Strided* s, const Context* now, size n, Places at_row) noexcept nogil:
     cdef const real* a = <real*>at_row.of[0]
-    cdef const real* b = <real*>at_row.of[1]
+    cdef real* b = <real*>at_row.of[1]
     cdef real* y = <real*>at_row.of[3]
     cdef size i, a_stride = s.operands[0].strides[s.rank - 1], b_stride = s.operands[1].strides[s.rank - 1]
     cdef size columns = s.extra[1], depth = s.extra[2]
-    cdef int operation = s.operation
     cdef Product p
     cdef vec v
     if s.typed:
         typed_row(s, n, at_row)
-    elif operation == MATMUL:
+    elif s.operation == MATMUL:
         for i in range(n):
             p = product(
                 s.extra[0], columns, depth, Matrix(a + i * a_stride, depth, 1), Matrix(b + i * b_stride, columns, 1),
                 y + i, columns, at(now, s.panel),
             )
             multiply(&p)
-    elif operation == COPY_TWICE:
+    elif s.operation == COPY_TWICE:
         for i in range(v_count(n)):
             v = v_get(a, i, n)
-            v_put(<real*>b, i, n, v)
+            v_put(b, i, n, v)
             v_put(y, i, n, v)
-    elif operation == COPY:
-        map_row(COPY, a, a_stride, b, 0, y, n)
-    elif operation == ADD and a_stride == 1:
-        map_row(ADD, a, 1, b, b_stride, y, n)
-    elif operation == SUB and a_stride == 1:
-        map_row(SUB, a, 1, b, b_stride, y, n)
-    elif operation == MUL and a_stride == 1:
-        map_row(MUL, a, 1, b, b_stride, y, n)
     else:
-        map_row(operation, a, a_stride, b, b_stride, y, n)
+        map_elements(s, 1, n, at_row)
 
 
 cdef inline Places stepped(const Strided* s, Places places, int axis, size steps) noexcept nogil:
@@ -130,15 +173,26 @@ cdef inline Places stepped(const Strided* s, Places places, int axis, size steps
     return places
 
 
+cdef inline bint has_short_rows(const Strided* s) noexcept nogil:
+    """Whether the result's rows are short, contiguous and end within a vector."""
+    cdef size n = s.sizes[s.rank - 1]
+    return n <= SHORT_ROW and n % LANES and s.operands[3].strides[s.rank - 2] == n
+
+
 cdef inline bint repeats_short_row(const Strided* s) noexcept nogil:
     """Whether the last two axes are arithmetic between short, contiguous rows and one row for all of them."""
     cdef int axis = s.rank - 2
-    cdef size n = s.sizes[axis + 1]
     cdef const size* a = &s.operands[0].strides[axis]
     return (
-        ADD <= s.operation <= MIN and not s.typed and n <= SHORT_ROW and n % LANES and a[0] == n and a[1] == 1
-        and s.operands[1].strides[axis] == 0 and s.operands[3].strides[axis] == n
+        ADD <= s.operation <= MIN and not s.typed and has_short_rows(s) and a[0] == s.sizes[axis + 1] and a[1] == 1
+        and s.operands[1].strides[axis] == 0
     )
+
+
+cdef void repeat_start(real* y, size period, size n) noexcept nogil:
+    cdef size i
+    for i in range(1, (n + period - 1) // period):
+        copy_row(y, y + i * period, min(period, n - i * period))
 
 
 cdef void walk_tiled(const Strided* s, size rows, Places places) noexcept nogil:
@@ -170,6 +224,11 @@ cdef void walk(const Strided* s, const Context* now, int axis, size n, Places pl
         )
     elif n >= 2 * LANES and repeats_short_row(s):
         walk_tiled(s, n, places)
+    elif n >= 2 * LANES and s.operation == COPY and not s.typed and a[0] == 0 and has_short_rows(s):
+        map_elements(s, LANES, s.sizes[axis + 1], places)
+        repeat_start(<real*>places.of[3], LANES * s.sizes[axis + 1], n * s.sizes[axis + 1])
+    elif s.operation <= MIN and not s.typed:
+        map_elements(s, n, s.sizes[axis + 1], places)
     else:
         for i in range(n):
             walk_row(s, now, s.sizes[axis + 1], stepped(s, places, axis, i))
@@ -261,6 +320,25 @@ cdef void sum_lines(const Reduction* r, const real* x, real* y, size count, size
         y[line], x = total * gain, x + r.middle
 
 
+cdef inline void pick_in_lines(int operation, const real* x, real* y, size n) noexcept nogil:
+    """The extremes of a vector's worth of lines of n elements. The last vector of a line overlaps the one before."""
+    cdef vec square[16]
+    cdef vec result
+    cdef size i
+    cdef int line
+    for line in range(LANES):
+        square[line] = v_get(x + line * n + max(n - LANES, 0), 0, n)
+    for i in range(v_count(n) - 1):
+        for line in range(LANES):
+            square[line] = combine(operation, square[line], v_load(x + line * n + i * LANES))
+    v_transpose(square)
+    result = square[0]
+    for line in range(1, LANES):
+        if line < n:
+            result = combine(operation, result, square[line])
+    v_store(y, result)
+
+
 cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
     """With a single outer index, threads split the middle or the inner one."""
     cdef const Reduction* r = <const Reduction*>arguments
@@ -274,6 +352,13 @@ cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
     if r.inner == 1 and r.operation == ADD and columns.count:
         sum_lines(r, at(now, r.x) + rows.first * r.middle + middle.first, y + rows.first, rows.count, middle.count)
         return
+    while r.inner == 1 and r.operation >= MAX and rows.count >= LANES:
+        x = at(now, r.x) + rows.first * r.middle
+        if r.operation == MAX:
+            pick_in_lines(MAX, x, y + rows.first, r.middle)
+        else:
+            pick_in_lines(MIN, x, y + rows.first, r.middle)
+        rows = Span(rows.first + LANES, rows.count - LANES)
     for outer in range(rows.first, rows.first + rows.count):
         x, j = at(now, r.x) + (outer * r.middle + middle.first) * r.inner + columns.first, 0
         while j < columns.count:
@@ -285,6 +370,13 @@ cdef void run_reduction(const void* arguments, Context* now) noexcept nogil:
             for i in range(v_count(n)):
                 v_put(y + outer * r.inner + j, i, n, results[i] * v_splat(r.gain))
             j += n
+
+
+cdef void run_column_sums(const void* arguments, Context* now) noexcept nogil:
+    cdef const ColumnSums* c = <const ColumnSums*>arguments
+    cdef Span mine = my_rows(now, c.rows)
+    clear(my_copy(now, c.sums), c.columns)
+    add_column_sums(at(now, c.x) + mine.first * c.columns, mine.count, c.columns, c.columns, my_copy(now, c.sums))
 
 
 cdef void run_gather(const void* arguments, Context* now) noexcept nogil:
@@ -312,6 +404,10 @@ def strided(Strided arguments):
 
 def reduction(Reduction arguments):
     return command(run_reduction, &arguments, sizeof(arguments))
+
+
+def column_sums(ColumnSums arguments):
+    return command(run_column_sums, &arguments, sizeof(arguments))
 
 
 def gather(Gather arguments):

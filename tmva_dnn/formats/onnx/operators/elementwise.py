@@ -141,7 +141,10 @@ def remainder(b: Builder, node: Node, x: View, divisor: View) -> View:
 def clip(b: Builder, node: Node, x: View, low: View | None = None, high: View | None = None) -> View:
     for kind, name, given in (("max", "min", low), ("min", "max", high)):
         bound = given or node.number(name, None)
-        x = x if bound is None else b.binary(kind, x, bound)
+        if kind == "max" and x.dtype in FLOATS and given and not given.rank and given.name in b.zeros:
+            x = b.function("relu", x)  # which a product in front takes over
+        elif bound is not None:
+            x = b.binary(kind, x, bound)
     return x
 
 
