@@ -10,6 +10,19 @@ from ..errors import OptionError, ShapeError
 from ..inputs import on_device
 
 
+class Described:
+    """A device array whose interface has been read once, as each reading takes PyTorch microseconds."""
+
+    def __init__(self, array: Any, interface: Mapping[str, Any]) -> None:
+        self._array, self.__cuda_array_interface__ = array, interface
+        self.layout = interface["shape"], interface["typestr"], interface.get("strides")
+
+
+def described(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    interfaces = ((name, array, getattr(array, "__cuda_array_interface__", None)) for name, array in arrays.items())
+    return {name: array if own is None else Described(array, own) for name, array, own in interfaces}
+
+
 def _interface(array: Any) -> Any:
     return array.__cuda_array_interface__ if on_device(array) else array.__array_interface__
 

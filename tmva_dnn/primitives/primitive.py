@@ -13,7 +13,7 @@ from ..graph import Graph, ops
 from ..inputs import check_lengths, converted, numbers, on_device
 from ..schedule import Schedule
 from ..schedule.memory import keep_freed_memory
-from .arrays import check_apart, check_usable, shape_of
+from .arrays import Described, check_apart, check_usable, described, shape_of
 from .form import Form
 
 
@@ -28,11 +28,15 @@ class _Forward(NamedTuple):
 
 
 class _Sizes(NamedTuple):
-    """What follows from the shapes of a call's inputs. `outputs` are each one's name, value, shape and type."""
+    """What follows from the shapes of a call's inputs. `outputs` are each one's name, value, shape and type.
+
+    `empty` makes them where the inputs lie.
+    """
 
     events: int
     state: ops.StepState
     outputs: list[tuple[str, str, tuple[int, ...], str]]
+    empty: Any
 
 
 class Result(dict[str, Any]):
@@ -100,11 +104,13 @@ class Primitive:
             if len(ordered) == len(inputs) + len(named) and (arrays := shortcut(ordered)):
                 return Result(zip(self._outputs, arrays, strict=False))
         given = _by_name("forward", self._arguments, inputs, named)
+        if self._backend.takes_device_arrays:
+            given = described(given)
         if plain and (usual := self._usual) and usual[0] == _layouts(given):
-            events, state, outputs = usual[1]
+            events, state, outputs, empty = usual[1]
             result = Result()
             for name, value, shape, dtype in outputs:
-                result[name] = given[value] = np.empty(shape, dtype)
+                result[name] = given[value] = empty(shape, dtype)
             return self._run(result, given, events, state, {})
         step = given.pop("step", None if self._training and self._form.seed is not None else 0)
         first = next(iter(self._operands))
@@ -130,7 +136,7 @@ class Primitive:
         result = Result(self._completed(supplied, self._outputs, events, tensors))
         if not self._checks_values and all(layouts) and layouts == _layouts(tensors):
             outputs = [(name, value, *self._layout(value, events)) for name, value in self._outputs.items()]
-            self._usual = layouts, _Sizes(events, state, outputs)
+            self._usual = layouts, _Sizes(events, state, outputs, self._empty(tensors))
         tensors.update((self._outputs[name], array) for name, array in result.items())
         return self._run(result, tensors, events, state, buffers)
 
@@ -161,10 +167,13 @@ class Primitive:
         given = _by_name("backward", list(self._outputs), gradients, named)
         if not given:
             raise OptionError(f"backward needs the gradient of at least one of {list(self._outputs)}")
-        plain = out is None and scratchpad is None and not self._backend.takes_device_arrays
+        plain, empty = out is None and scratchpad is None, np.empty
+        if self._backend.takes_device_arrays:
+            given = described(given)
+            empty = self._empty(call.tensors | given)
         layouts = call.events, _layouts(given)
         if plain and (usual := self._usual_backward) and usual[0] == layouts:
-            results = {name: np.empty(shape, dtype) for name, shape, dtype in usual[1]}
+            results = {name: empty(shape, dtype) for name, shape, dtype in usual[1]}
             return self._run_backward(result, call, map(given.get, self._outputs), results, {})
         arriving = {
             f"the gradient of {name}": self._operand(f"the gradient of {name}", given.get(name), value, call.events, 0)
@@ -268,11 +277,14 @@ class Primitive:
         self, supplied: Mapping[str, Any], values: Mapping[str, str], events: int, read: Mapping[str, Any]
     ) -> dict[str, Any]:
         """An array for each of the values: the caller's, or a new one, on the device if any that is read lies there."""
-        empty: Any = self._backend.empty if any(map(on_device, read.values())) else np.empty
+        empty = self._empty(read)
         return {
             name: supplied[name] if name in supplied else empty(*self._layout(value, events))
             for name, value in values.items()
         }
+
+    def _empty(self, read: Mapping[str, Any]) -> Any:
+        return self._backend.empty if any(map(on_device, read.values())) else np.empty
 
     def _buffers(self, scratchpad: Any, workspace: Any) -> dict[str, Any]:
         given = {"scratchpad": (scratchpad, self.scratchpad_bytes), "workspace": (workspace, self.workspace_bytes)}
@@ -293,8 +305,13 @@ class Primitive:
 
 
 def _layouts(arrays: Mapping[str, Any]) -> list[Any]:
-    """What the checks depend on, for host arrays that kernels can read as they are. Others give False."""
-    return [type(a) is np.ndarray and a.flags.carray and (name, a.shape, a.dtype) for name, a in arrays.items()]
+    """What the checks depend on, or False for a host array that kernels cannot read as it is."""
+    return [
+        a.flags.carray and (name, a.shape, a.dtype)
+        if type(a) is np.ndarray
+        else type(a) is Described and (name, a.layout)
+        for name, a in arrays.items()
+    ]
 
 
 def _labelled(out: Mapping[str, Any]) -> dict[str, Any]:
