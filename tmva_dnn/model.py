@@ -11,7 +11,7 @@ from .backends.options import Options
 from .backends.registry import Placement
 from .errors import ArchitectureError, DataError, OptionError, whole
 from .graph import Graph
-from .inputs import by_name, has_names, lengths_name, named_lengths, padded_inputs
+from .inputs import by_name, has_names, lengths_name, named_lengths, numbers, padded_inputs
 from .labels import Labels
 from .runner import Runner
 
@@ -53,6 +53,8 @@ class Model:
         """The first output for events x: an array, a dict of arrays for several inputs, a table or a dataset."""
         if lengths is None and (shortcut := self._shortcut) is not None and (y := shortcut(x)) is not None:
             return y
+        if self._shortcut is not None and type(x) is list:
+            return self.predict(numbers("x", x), lengths)
         if self._device_shortcut is not None:
             y = self._device_shortcut(x) if lengths is None else self._device_shortcut(x, lengths)
             if y is not None:

@@ -257,12 +257,12 @@ cdef inline bint is_real(int kind) noexcept:
 
 
 cdef cnp.ndarray converted(cnp.ndarray x, int kind):
-    """A contiguous copy of a few floating-point numbers, or None. NumPy would warn of those that become infinite."""
+    """A few numbers as a contiguous array of reals, or None. NumPy would warn of those that become infinite."""
     cdef cnp.npy_intp i, count = cnp.PyArray_SIZE(x)
-    if count > MOST_CONVERTED or not is_real(kind) or not is_real(cnp.PyArray_TYPE(x)):
+    if count > MOST_CONVERTED or not is_real(kind) or not (is_real(cnp.PyArray_TYPE(x)) or cnp.PyArray_ISINTEGER(x)):
         return None
-    if kind == cnp.NPY_DOUBLE or cnp.PyArray_TYPE(x) == kind:
-        return cnp.PyArray_FROM_OTF(x, kind, cnp.NPY_ARRAY_IN_ARRAY)
+    if kind == cnp.NPY_DOUBLE or cnp.PyArray_TYPE(x) != cnp.NPY_DOUBLE:
+        return cnp.PyArray_FROM_OTF(x, kind, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
     x = cnp.PyArray_FROM_OTF(x, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY)
     cdef cnp.ndarray y = cnp.PyArray_SimpleNew(x.ndim, x.shape, kind)
     cdef const double* source = <double*>x.data
