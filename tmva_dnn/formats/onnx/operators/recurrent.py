@@ -116,9 +116,9 @@ def _bias(b: Builder, op: ops.Recurrent, bias: View) -> View:
     columns = op.gates * op.hidden
     if bias.shape != (op.directions, 2 * columns):
         raise ShapeError(f"B must have the shape {(op.directions, 2 * columns)}, not {bias.shape}")
-    places = GATE_PLACES[op.cell]
-    both = _gates(b, bias, (*places, *(op.gates + place for place in places)))
-    added = columns - op.hidden * op.linear_before_reset
-    total = b.binary("add", *(b.slice(both, 1, start, added) for start in (0, columns)))
-    apart = (b.slice(both, 1, start + added, op.hidden) for start in (0, columns) if op.linear_before_reset)
-    return b.concat([total, *apart], 1)
+    both = _gates(b, b.reshape(bias, op.directions, 2, columns), GATE_PLACES[op.cell])
+    total = b.reshape(b.reduce("sum", both, [1]), op.directions, columns)
+    if not op.linear_before_reset:
+        return total
+    apart = b.reshape(b.slice(both, 2, 2 * op.hidden, op.hidden), op.directions, 2 * op.hidden)
+    return b.concat([b.slice(total, 1, 0, 2 * op.hidden), apart], 1)
