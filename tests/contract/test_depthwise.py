@@ -17,6 +17,7 @@ def _study(channels, kernel, **settings):
 
 STUDIES = [
     _study(3, 3, padding=1, activation="relu"),
+    _study(21, 3, dilation=(1, 2), padding=1, activation="tanh"),
     _study(16, (2, 3), stride=2, activation="tanh"),
     _study(37, 2, stride=3, dilation=2, padding=2, activation="tanh"),
 ]

@@ -97,8 +97,9 @@ def choice(element: Element, name: str, meanings: Mapping[str, _Choice]) -> _Cho
 
 def values(element: Element, *shape: int) -> Array:
     """An element's text as a float64 array. Its size follows from the text, never from a declared size."""
+    line = (element.text or "").replace("\n", " ").replace("\r", " ").strip()
     try:
-        array = np.array((element.text or "").split(), np.float64)
+        array = np.loadtxt([line], comments=None, ndmin=1) if line else np.empty(0)
     except ValueError:
         raise FormatError(f"<{element.tag}> holds something that is no number") from None
     if array.size != math.prod(shape):

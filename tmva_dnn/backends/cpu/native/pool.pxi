@@ -121,16 +121,51 @@ cdef inline void pool_task(
             pool_vector(mode, count, &w, source, target, a + row * a_row, c + row * c_row, n // LANES, n)
 
 
+cdef inline void weigh_nine(
+    int mode, const Task* t, const Window* w, const real* source, real* target, size i, size n
+) noexcept nogil:
+    """One vector of channels under a 3 x 3 kernel, whose weights or gradients stay in registers."""
+    cdef vec weights[9]
+    cdef size offsets[9]
+    cdef size k, repeat, row, rows = t.rows, a_row = t.a_row, c_row = t.c_row
+    cdef Finish finish = w.finish
+    cdef vec result, bias = v_get(w.bias, i, n) if w.bias else v_zero()
+    cdef const real* x
+    cdef real* y
+    for k in range(9):
+        offsets[k] = w.taps[k].a
+        weights[k] = v_get(w.extra + w.taps[k].b * w.channels, i, n) if mode == DEPTHWISE else v_zero()
+    for repeat in range(t.repeats):
+        for row in range(rows):
+            x, y = source + t.a + repeat * t.a_repeat + row * a_row, target + t.c + repeat * t.c_repeat + row * c_row
+            result = bias if mode == DEPTHWISE else v_get(y, i, n)
+            for k in range(9):
+                if mode == DEPTHWISE:
+                    result = v_fma(v_get(x + offsets[k], i, n), weights[k], result)
+                else:
+                    weights[k] = v_fma(v_get(x + offsets[k], i, n), result, weights[k])
+            if mode == DEPTHWISE:
+                v_put(y, i, n, simply_finished(&finish, result, i, n))
+    for k in range(0 if mode == DEPTHWISE else 9):
+        y = w.extra + w.taps[k].b * w.channels
+        v_put(y, i, n, v_get(y, i, n) + weights[k])
+
+
 cdef inline void pool_tasks(
     int mode, const Pool* p, const Context* now, Window w, const real* source, real* target
 ) noexcept nogil:
     cdef const Task* task
-    cdef size i
+    cdef size i, j
     for i in range(p.task_count):
         task = <const Task*>resolve(now, p.tasks) + i
         w.taps = <const Segment*>resolve(now, p.taps) + task.first_segment
         w.values = at(now, p.values) + task.first_segment
-        if task.segment_count == 4 and mode < DEPTHWISE:
+        if task.segment_count == 9 and mode >= DEPTHWISE:
+            for j in range(p.channels // LANES):
+                weigh_nine(mode, task, &w, source, target, j, (j + 1) * LANES)
+            if p.channels % LANES:
+                weigh_nine(mode, task, &w, source, target, p.channels // LANES, p.channels)
+        elif task.segment_count == 4 and mode < DEPTHWISE:
             pool_task(mode, 4, task, &w, source, target)
         elif task.segment_count == 1 and mode < DEPTHWISE:
             pool_task(mode, 1, task, &w, source, target)
