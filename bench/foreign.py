@@ -134,3 +134,39 @@ class TrackTagger(nn.Module):
 
     def forward(self, x):
         return self.last(self.lstm(self.tracks(x.transpose(1, 2)).transpose(1, 2))[0][:, -1]).softmax(1)
+
+
+class Mobile(nn.Module):
+    """As in MobileNet: depthwise convolutions, whose channels are then weighed."""
+
+    shape = (3, 48, 48)
+
+    def __init__(self):
+        super().__init__()
+
+        def widening():
+            return nn.Sequential(
+                nn.Conv2d(16, 64, 1), nn.Hardswish(), nn.Conv2d(64, 64, 3, 1, 1, groups=64), nn.ReLU6()
+            )
+
+        def gate():
+            layers = nn.Conv2d(64, 16, 1), nn.ReLU(), nn.Conv2d(16, 64, 1), nn.Sigmoid()
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), *layers)
+
+        self.first, self.last = nn.Conv2d(3, 16, 3, 2, 1), nn.Linear(16, 2)
+        self.blocks = nn.ModuleList(nn.ModuleList([widening(), gate(), nn.Conv2d(64, 16, 1)]) for _ in range(2))
+
+    def forward(self, x):
+        x = self.first(x)
+        for widen, weigh, narrow in self.blocks:
+            wide = widen(x)
+            x = x + narrow(wide * weigh(wide))
+        return self.last(x.mean((2, 3)))
+
+
+class Voxels(nn.Sequential):
+    shape = (1, 12, 12, 12)
+
+    def __init__(self):
+        first = [nn.Conv3d(1, 8, 3, 1, 1), nn.ReLU(), nn.MaxPool3d(2)]
+        super().__init__(*first, nn.Conv3d(8, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(1024, 1))

@@ -17,6 +17,7 @@ pytest.importorskip("onnx")
 from . import foreign  # noqa: E402
 
 _MODELS = ["NormedMlp", "DeepSets", "Transformer", "EdgeConv", "Interactions", "ResNet", "Autoencoder", "TrackTagger"]
+_MODELS += ["Mobile", "Voxels"]
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,8 @@ _PROBLEMS = {
     "softmax": primitives.Softmax((4000, 10)),
     "add": primitives.Binary((1000, 333)),
     "sum": primitives.Reduce((1000, 333), axis=0),
+    "scale_rows": primitives.Binary((2000, 100), "mul", other=(100,)),
+    "channel_means": primitives.Reduce((32, 16, 20, 20), "mean", (0, 2, 3)),
     "conv": primitives.Conv((32, 12, 24, 24), 20, 3, padding=1),
     "max_pool": primitives.Pool((32, 12, 24, 24), "max", 2),
     "lstm": primitives.Recurrent((64, 20, 25), "lstm", 70),
@@ -45,6 +47,8 @@ def _in_torch(name, arrays):
         "softmax": lambda x: x.softmax(1),
         "add": torch.add,
         "sum": lambda x: x.sum(0),
+        "scale_rows": torch.mul,
+        "channel_means": lambda x: x.mean((0, 2, 3)),
         "conv": functools.partial(functional.conv2d, padding=1),
         "max_pool": functools.partial(functional.max_pool2d, kernel_size=2),
     }[name]
