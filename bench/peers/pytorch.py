@@ -53,7 +53,9 @@ class _Recurrent(nn.Module):
 
 class _SumOverSteps(nn.Module):
     def forward(self, x, lengths=None):
-        return (x if lengths is None else x * (torch.arange(x.shape[1]) < lengths[:, None])[..., None]).sum(1)
+        if lengths is not None:
+            x = x * (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]
+        return x.sum(1)
 
 
 class _Ragged(nn.Sequential):

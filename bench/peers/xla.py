@@ -150,7 +150,7 @@ def predictor(workload, x, threads):
     return lambda x: np.asarray(compiled(x, lengths))
 
 
-def trainer(workload, x, y, batch, threads, *, validation=None):
+def trainer(workload, x, y, batch, threads, *, validation=None, unrolled=1):
     unroll = workload.images and jax.default_backend() == "cpu"
 
     def loss(weights, x, y, lengths=None, key=None):
@@ -164,7 +164,7 @@ def trainer(workload, x, y, batch, threads, *, validation=None):
         return (*jax.tree.transpose(jax.tree.structure(w), None, new), t + 1), value
 
     def epoch(state, columns, order):
-        return lax.scan(lambda state, rows: step(state, columns, rows), state, order, unroll=unroll)
+        return lax.scan(lambda state, rows: step(state, columns, rows), state, order, unroll=unroll or unrolled)
 
     compiled = jax.jit(epoch, donate_argnums=0)
     evaluate, random, weights = jax.jit(loss), np.random.default_rng(0), jax.tree.map(jnp.copy, _weights(workload))
