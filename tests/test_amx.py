@@ -1,7 +1,5 @@
 """The matrix unit is as accurate as the vector kernels, whatever the numbers. `make amx-model` needs no such unit."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -11,6 +9,7 @@ from tmva_dnn.backends.cpu import instruction_sets
 
 from .conftest import need
 from .contract.targets import CPU_TARGETS
+from .products import MAGNITUDES, drawn, error, passes
 
 needs_amx = pytest.mark.skipif(CPU_TARGETS[0].instruction_set != "amx", reason="this processor has no AMX")
 
@@ -19,57 +18,6 @@ LAYERS = {
     "dense_deep": primitives.Dense((300, 700), 135),
     "conv": primitives.Conv((3, 48, 15, 14), 47, (3, 5), padding="same"),
     "conv_bands": primitives.Conv((2, 63, 50, 41), 64, (3, 2), dilation=(1, 2)),
-}
-
-
-def drawn(problem, change=lambda name, values: values):
-    random = np.random.default_rng(0)
-    shapes = problem.inputs | {"dy": problem.outputs["y"]}
-    return {name: change(name, random.standard_normal(shape)).astype(np.float32) for name, shape in shapes.items()}
-
-
-def passes(problem, values, instruction_set, **options):
-    """The outputs and the gradients. Without an instruction set, in float64."""
-    with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
-        if instruction_set:
-            patch.setenv("TMVA_DNN_ISA", instruction_set)
-            layer = problem.on(need("cpu"), training=True, threads=2, **options)
-        else:
-            layer = replace(problem, dtype="float64").on("numpy", training=True)
-        assert ("amx" in str(layer.explain()).split("\n", 1)[1].lower()) == (instruction_set == "amx")
-        result = layer.forward(*(values[name] for name in problem.inputs))
-        return {"y": result["y"].copy(), **layer.backward(result, values["dy"])}
-
-
-def error(found, exact):
-    """For each event or row of the weights, relative to its largest element."""
-    rows = [np.float64(array).reshape(len(array) if array.ndim > 1 else 1, -1) for array in (found, exact)]
-    scale = np.abs(rows[1]).max(1, keepdims=True)
-    return np.sqrt(np.mean(((rows[0] - rows[1]) / np.where(scale, scale, 1)) ** 2))
-
-
-def scaled(**factors):
-    return lambda name, values: values * factors.get(name, 1)
-
-
-def away_from_zero(**factors):
-    return lambda name, values: (values + np.sign(values)) * factors.get(name, 1)
-
-
-def events_of_all_sizes(name, values):
-    factors = 10.0 ** np.linspace(-30, 30, len(values))
-    return (values.T * factors).T if name == "x" else values * (name != "bias")
-
-
-MAGNITUDES = {
-    "normal": scaled(),
-    "positive": lambda name, values: np.abs(values),
-    "tiny_data": away_from_zero(x=2e-38, weight=1e15, dy=1e10, bias=0),
-    "tiny_weights": away_from_zero(x=1e10, weight=2e-38, dy=1e10, bias=0),
-    "tiny_products": scaled(x=1e-17, weight=1e-16, dy=1e-17, bias=0),
-    "huge_data": scaled(x=5e37, weight=1e-20, dy=1e-10),
-    "huge_products": scaled(x=1e18, weight=1e17, dy=1e17),
-    "mixed": events_of_all_sizes,
 }
 
 

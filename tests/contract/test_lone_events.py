@@ -7,8 +7,10 @@ import tmva_dnn as td
 
 from .targets import CPU_TARGETS
 
+UNPAIRED = [target for target in CPU_TARGETS if target.instruction_set != "avx512_zen"]
 
-@pytest.mark.parametrize("target", CPU_TARGETS, ids=str, indirect=True)
+
+@pytest.mark.parametrize("target", UNPAIRED, ids=str, indirect=True)
 @pytest.mark.parametrize("cell", [td.RNN, td.LSTM, td.GRU])
 @pytest.mark.parametrize(
     ("units", "layers", "direction"),

@@ -9,8 +9,8 @@ from typing import Any
 
 from ...errors import ArchitectureError, OptionError, one_of
 
-_BEST_FIRST = ("amx", "avx512", "avx2", "baseline")
-_BUILDS = {"amx": "avx512"}  # the AVX-512 kernels use the matrix unit when they are told to
+_BEST_FIRST = ("amx", "avx512_zen", "avx512", "avx2", "baseline")
+_BUILDS = {"amx": "avx512", "avx512_zen": "avx512"}  # that build uses the matrix unit, or pairs terms, when told to
 _HYPERTHREADS = Path("/sys/devices/system/cpu/smt/active")
 
 

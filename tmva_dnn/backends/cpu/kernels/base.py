@@ -18,6 +18,8 @@ from .. import instruction_sets
 Command = tuple[int, Any]
 Fields = dict[str, Any]
 
+_MOST_BALANCED_BYTES = 1 << 23  # of a matrix that is kept; a larger one is balanced each time, to save memory
+
 
 @dataclass
 class Target:
@@ -103,6 +105,10 @@ class CpuKernel(Kernel):
             return int(self.native.PAIRS)
         return int(self.native.PIECES if instruction_sets.cuts_float32() else self.native.UNCUT)
 
+    def pairs_pay(self, rows: int, columns: int, depth: int, *, kept: bool = False) -> bool:
+        """Whether such a product gains from taking its terms in pairs, where its balanced weights may be `kept`."""
+        return self.backend.instruction_set == "avx512_zen" and self.native.pairs_pay(rows, columns, depth, kept)
+
     def forward(self, o: Operands) -> list[Command]:
         raise NotImplementedError
 
@@ -130,6 +136,12 @@ class CpuKernel(Kernel):
             pack(address(packed))
             self.backend.packed.setdefault(key, (source, packed))  # Another thread may be planning too.
         return address(self.backend.packed[key][1])
+
+    def balanced(self, source: Array, layout: Hashable, size: int) -> int:
+        """The reference of zeros in which the first products that pair terms leave these weights balanced, or 0."""
+        if size * self.itemsize > _MOST_BALANCED_BYTES:
+            return 0
+        return self.prepacked(source, (layout, "balanced"), size, lambda target: None)
 
     def book_partials(self, memory: Memory, position: int, copies: int) -> None:
         if self.problem.wants(position):

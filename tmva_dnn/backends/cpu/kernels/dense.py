@@ -1,13 +1,16 @@
 """Dense layers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ....graph import ops
-from ....schedule import Memory
+from ....schedule import Booking, Memory
 from ....schedule.memory import round_up
 from .base import Command, CpuKernel, Fields, Operands, address, extent
 
 LEAST_SHARED_WEIGHTS = 1 << 16
+_SPARSE_DENSITIES = {"avx512_zen": 0.6}
 
 
 class Dense(CpuKernel):
@@ -38,6 +41,10 @@ class Dense(CpuKernel):
                 sizes.append(min(self.native.PANEL_ELEMENTS, depth * self.native.PANEL_COLUMNS))
             sizes.append(self.sparse * self.native.sparse_scratch(count, depth, columns, transposed))
         self.panels = self.book_both(memory, "panel", (max(sizes),))
+        kept = self.constant is not None
+        sizes = [self.native.pairs_scratch(m, k) for m, k, n, _ in shapes if self.pairs_pay(m, n, k, kept=kept)]
+        self.pairs: Sequence[Booking | None] = self.book_both(memory, "pairs", (max(sizes),)) if sizes else [None, None]
+        self.name += ", paired terms" * bool(sizes)
         self.sums = None
         if self.together and self.constant is None:
             self.sums = memory.scratch("sums", (rows, self.outputs), self.dtype, private=True)
@@ -57,6 +64,9 @@ class Dense(CpuKernel):
 
             size = self.inputs * round_up(self.outputs, self.native.VECTOR_LANES)
             fields |= {"packed": True, "weight": self.prepacked(weight, weight.shape, size, pack)}
+            if self.pairs[0]:
+                size = self.native.balanced_right_size(self.inputs, self.outputs)
+                fields["balanced"] = self.balanced(weight, weight.shape, size)
         return [self.native.dense(fields)]
 
     def backward(self, o: Operands) -> list[Command]:
@@ -70,7 +80,8 @@ class Dense(CpuKernel):
             "outputs": self.outputs,
             "together": self.together,
             "packed": False,
-            "sparse": self.sparse,
+            "balanced": 0,
+            "sparse": self.sparse * _SPARSE_DENSITIES.get(self.backend.instruction_set, 0.45),
             "cut": self.cut if self.on_unit else self.native.UNCUT,
             "x": o.inputs[0],
             "weight": o.inputs[1],
@@ -79,4 +90,5 @@ class Dense(CpuKernel):
             "y": o.outputs[0],
             "sums": self.spread(o, self.sums),
             "panel": o.at(self.panels[backward]),
+            "pairs": o.at(self.pairs[backward]),
         }

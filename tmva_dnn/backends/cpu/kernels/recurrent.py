@@ -1,5 +1,6 @@
 """Recurrent layers: chooses how events, steps and hidden units are blocked, and books the grid's buffers."""
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -45,6 +46,7 @@ class Recurrent(CpuKernel):
             "tile": self.book_both(memory, "tile", (tile,)),
         }
         self._book_products(memory)
+        self._book_pairs(memory)
         widths = {"gate_values": op.gates * hidden, "previous": hidden, "extra": hidden * (op.cell != "rnn")}
         self.kept: dict[str, Booking] = {}
         for name, width in widths.items():
@@ -138,9 +140,29 @@ class Recurrent(CpuKernel):
             depth = self._depth(max(op.hidden, *self.inputs))
             sizes = [max(rows, depth, op.gates * op.hidden)] * 2 if backward else [rows, depth]
             panel = self.native.cut_scratch(self.cut, *sizes)
-            self.scratch["cut_states"] = self.book_both(memory, "cut states", (self._cut_size(self.block),))
+            self.scratch["ready_states"] = self.book_both(memory, "ready states", (self._cut_size(self.block),))
         if panel:
             self.scratch["panel"] = self.book_both(memory, "panel", (panel,))
+
+    def _book_pairs(self, memory: Memory) -> None:
+        op, native, rows = self.problem.op, self.native, self.block * self.span
+        columns, depth = op.gates * op.hidden, max(op.hidden, *self.inputs)
+        pays = functools.partial(self.pairs_pay, columns=columns, kept=self.constant)
+        self.paired = not self.arithmetic and pays(self.block * self.steps, depth=depth)
+        if not self.paired:
+            return
+        self.name += ", paired terms"
+        most = max(rows, depth, columns)
+        sizes = {"pairs": native.pairs_scratch(*((most, most) if self.problem.gradients else (rows, depth)))}
+        if pays(self.block * (self.steps - 1), depth=op.hidden):
+            sizes["ready_states"] = native.balanced_left_size(self.block, op.hidden)
+            if not self.constant or self.problem.gradients:
+                sizes["balanced_recurrent"] = self._balanced_size()
+        self.scratch |= {name: self.book_both(memory, name.replace("_", " "), (size,)) for name, size in sizes.items()}
+
+    def _balanced_size(self) -> int:
+        op = self.problem.op
+        return int(op.gates * self.native.balanced_right_size(op.hidden, round_up(op.hidden, self.part)))
 
     def _depth(self, terms: int) -> int:
         """The steps of a product."""
@@ -196,12 +218,21 @@ class Recurrent(CpuKernel):
             native.pack_recurrent(self._packing(), address(recurrent), target)
 
         sizes = depth * round_up(columns, native.VECTOR_LANES), self._packed_size()
-        return {
+        packed = {
             name: self.prepacked(source, (name, side, op, self.part, size), size, pack)
             for name, source, size, pack in zip(
                 ("weight", "packed_recurrent"), sources, sizes, (pack_weight, pack_recurrent), strict=False
             )
             if source is not None
+        }
+        sizes = (
+            self.paired * native.balanced_right_size(depth, columns),
+            ("ready_states" in self.scratch) * self._balanced_size(),
+        )
+        return packed | {
+            name: self.balanced(source, (name, side, op, self.part), size)
+            for name, source, size in zip(("balanced_weight", "balanced_recurrent"), sources, sizes, strict=False)
+            if source is not None and size
         }
 
     def _codings(self, layer: int) -> Fields:
@@ -224,7 +255,8 @@ class Recurrent(CpuKernel):
             slot = self._slot(
                 layer, side, lambda position, offset: o.inputs[position] + offset * self.itemsize if position > 0 else 0
             )
-            slot |= self._prepack(layer, side) if self.constant and not backward else {"packed_recurrent": 0}
+            slot |= dict.fromkeys(("packed_recurrent", "balanced_weight", "balanced_recurrent"), 0)
+            slot |= self._prepack(layer, side) if self.constant and not backward else {}
             slots.append(self.native.recurrent_slot(slot | self._codings(layer) | {"inputs": self.inputs[layer]}))
         return {
             **{name: getattr(op, name) for name in ("width", "layers", "directions", "sequence")},
@@ -241,7 +273,9 @@ class Recurrent(CpuKernel):
             "packed_recurrent": 0,
             "panel": 0,
             "coded": 0,
-            "cut_states": 0,
+            "ready_states": 0,
+            "pairs": 0,
+            "balanced_recurrent": 0,
             **{name: o.at(booking) for name, booking in self.kept.items()},
             **{name: o.at(bookings[backward]) for name, bookings in self.scratch.items()},
         }

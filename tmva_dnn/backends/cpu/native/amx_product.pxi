@@ -24,7 +24,7 @@ def cut_scratch(int cut, size rows, size depth):
 
 
 cdef inline bint unit_pays(const Product* p) noexcept nogil:
-    return AMX_BUILT and p.cut and (p.cut_a or cut_pays(p.cut, p.rows, p.columns, p.depth, p.cut_b != NULL))
+    return AMX_BUILT and p.cut and (p.ready_a or cut_pays(p.cut, p.rows, p.columns, p.depth, p.cut_b != NULL))
 
 
 cpdef bint cut_pays(int cut, size rows, size columns, size depth, bint b_is_cut) noexcept nogil:
@@ -89,7 +89,7 @@ cdef void multiply_on_unit(const Product* p, const Part* part) noexcept nogil:
     cdef Squares a, b
     cdef Chores w
     w.unstored, w.cutter = Span(0, 0), cutter_of(p, terms, 0, other_strip, half)
-    if not p.cut_a:
+    if not p.ready_a:
         cut_left(cut, part.a, part.rows, part.depth, left)
     squares_start()
     while column < p.columns:
@@ -104,8 +104,8 @@ cdef void multiply_on_unit(const Product* p, const Part* part) noexcept nogil:
             w.rows_each = rows_each if w.cutter.columns == SIDE and w.cutter.b_column == 1 else 0
         for i in range(tiles):
             rows = Span(i * SIDE, min(<size>SIDE, part.rows - i * SIDE))
-            if p.cut_a:
-                a = squares_at(cut, p.cut_a, depth, part.row + rows.first, part.k, rows.count)
+            if p.ready_a:
+                a = squares_at(cut, p.ready_a, depth, part.row + rows.first, part.k, rows.count)
             else:
                 a = squares_at(cut, left, part.depth, rows.first, 0, rows.count)
             sum_tile(cut, &a, &b, steps, NULL, 1, &w, sums)

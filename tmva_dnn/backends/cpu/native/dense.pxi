@@ -6,7 +6,7 @@ cdef struct Dense:
     size outputs
     bint together
     bint packed
-    bint sparse
+    double sparse
     int cut
     Ref x
     Ref weight
@@ -14,6 +14,8 @@ cdef struct Dense:
     Ending ending
     Ref y
     Ref panel
+    Ref pairs
+    Ref balanced
     Partial sums  # present if threads split the inputs
 
 cdef struct DenseBackward:
@@ -32,8 +34,8 @@ cdef inline Span rows_to_read(const Context* now, bint together, Extent rows) no
     return Span(0, all_rows(now, rows)) if together else my_rows(now, rows)
 
 
-cdef inline void multiply_dense(const Dense* d, Product* p) noexcept nogil:
-    p.sparse, p.cut = d.sparse, d.cut
+cdef inline void multiply_dense(const Dense* d, const Context* now, Product* p) noexcept nogil:
+    p.sparse, p.cut, p.pairs = d.sparse, d.cut, at(now, d.pairs)
     multiply(p)
 
 
@@ -46,7 +48,7 @@ cdef void split_inputs(const Dense* d, Context* now) noexcept nogil:
         Matrix(at(now, d.weight) + mine.first * n, n, 1), my_copy(now, d.sums), n, at(now, d.panel),
     )
     p.add = NULL if now.thread else at(now, d.bias)
-    multiply_dense(d, &p)
+    multiply_dense(d, now, &p)
     now.barrier(now)
     mine = my_part(now, True, n, LANES)
     cdef Finish finish = finish_of(now, &d.ending, mine.first)
@@ -91,7 +93,8 @@ cdef void run_dense(const void* arguments, Context* now) noexcept nogil:
         at(now, d.y) + rows.first * d.outputs + columns.first, d.outputs, at(now, d.panel),
     )
     p.add, p.finish = moved(at(now, d.bias), columns.first), finish_of(now, &d.ending, columns.first)
-    multiply_dense(d, &p)
+    p.balanced = moved(at(now, d.balanced), balanced_right_size(d.inputs, columns.first))
+    multiply_dense(d, now, &p)
 
 
 cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil:
@@ -120,13 +123,13 @@ cdef void run_dense_backward(const void* arguments, Context* now) noexcept nogil
     elif dweight:
         x = Matrix(x.data, 1, d.inputs)
         p = product(inputs.count, n, rows.count, x, Matrix(dz, n, 1), dweight + inputs.first * n, n, panel)
-        multiply_dense(d, &p)
+        multiply_dense(d, now, &p)
     if g.dx:
         p = product(
             rows.count, inputs.count, n, Matrix(dz, n, 1), Matrix(at(now, d.weight) + inputs.first * n, 1, n),
             at(now, g.dx) + corner, d.inputs, panel,
         )
-        multiply_dense(d, &p)
+        multiply_dense(d, now, &p)
 
 
 def dense(Dense arguments):

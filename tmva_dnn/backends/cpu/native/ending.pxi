@@ -10,19 +10,20 @@ cdef struct Finish:
     const Function* function
     const real* scale
     const real* shift
+    const int32_t* places  # the row of the result that each row of the product gives, if not its own
 
 
 cdef inline Finish no_finish() noexcept nogil:
-    return Finish(NULL, NULL, NULL)
+    return Finish(NULL, NULL, NULL, NULL)
 
 
 cdef inline Finish finish_from(Finish f, size column) noexcept nogil:
     """The ending of the columns from one on."""
-    return Finish(f.function, moved(f.scale, column), moved(f.shift, column))
+    return Finish(f.function, moved(f.scale, column), moved(f.shift, column), f.places)
 
 
 cdef inline Finish finish_of(const Context* now, const Ending* e, size column) noexcept nogil:
-    return finish_from(Finish(&e.function, at(now, e.scale), at(now, e.shift)), column)
+    return finish_from(Finish(&e.function, at(now, e.scale), at(now, e.shift), NULL), column)
 
 
 cdef inline bint is_simple(const Function* function) noexcept nogil:
@@ -45,6 +46,10 @@ cdef void finish_rows(Finish f, size column, real* c, size rows, size columns, s
     cdef vec factor, term
     if is_simple(f.function):
         return
+    if f.places:
+        for r in range(rows):
+            finish_rows(Finish(f.function, f.scale, f.shift, NULL), column, c + f.places[r] * c_row, 1, columns, c_row)
+        return
     apply_function(f.function, c, c, rows, columns, c_row)
     for i in range(v_count(columns) if f.scale else 0):
         factor, term = v_get(f.scale + column, i, columns), v_get(f.shift + column, i, columns)
@@ -53,7 +58,7 @@ cdef void finish_rows(Finish f, size column, real* c, size rows, size columns, s
 
 
 cdef inline void set_ending(Strip* s, Finish f, size column) noexcept nogil:
-    s.rectify, s.shift = rectifies(f.function), moved(f.shift, column)
+    s.rectify, s.shift, s.places = rectifies(f.function), moved(f.shift, column), f.places
     s.scale = moved(f.scale, column) if is_simple(f.function) else NULL
 
 

@@ -5,6 +5,7 @@ cdef extern from "simd.h":
     enum: HAS_AVX512
     enum: HAS_AVX2_VNNI
     enum: HAS_AVX512_VNNI
+    enum: IS_AMD
     unsigned processor_features()
 
 cdef extern from "amx.h":
@@ -16,6 +17,8 @@ def features():
     cdef unsigned found = processor_features()
     bits = {"avx2": HAS_AVX2, "avx512": HAS_AVX512, "avx2_vnni": HAS_AVX2_VNNI, "avx512_vnni": HAS_AVX512_VNNI}
     names = {name for name, bit in bits.items() if found & bit}
+    if "avx512" in names and found & IS_AMD:
+        names.add("avx512_zen")
     if "avx512" in names and amx_granted():
         names |= {"amx", "virtual"} if is_virtual_machine() else {"amx"}
     return names

@@ -20,6 +20,8 @@ cdef struct Slot:
     Ref weight
     Ref recurrent
     Ref packed_recurrent
+    Ref balanced_weight  # each is present if it is constant and its products pair their terms
+    Ref balanced_recurrent
     Ref bias
     Ref peepholes
     Ref input_coding  # both are present if the products are of bytes
@@ -69,8 +71,10 @@ cdef struct Grid:
     Ref packed_recurrent
     Ref tile
     Ref coded
-    Ref cut_states
+    Ref ready_states  # the a of a step's products, cut or balanced
     Ref panel
+    Ref pairs
+    Ref balanced_recurrent
 
 # A block on its way through the grid.
 cdef struct Block:

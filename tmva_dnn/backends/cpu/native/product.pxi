@@ -4,7 +4,6 @@
 # rows follow one another, so the panel that starts at column j starts at element j * depth.
 
 cdef enum:
-    DEPTH_BLOCK = 512
     ROW_BLOCK = 264
     IN_PLACE_BYTES = 512  # a plain matrix whose rows are no further apart is as good as a packed one
 
@@ -30,12 +29,14 @@ cdef struct Product:
     size add_row
     Finish finish
     real* panel  # PANEL_ELEMENTS of scratch for a b that is not packed
-    bint sparse  # whether zeros of a may be skipped, which needs a finite b and a larger `panel`
+    double sparse  # the density of a up to which its zeros are skipped, which needs a finite b and a larger `panel`
     bint reverse  # whether to read b from its end, where the last product has left it in cache; not with `sparse`
     int arithmetic  # with bytes, b is packed, and `depth` counts their extra step
     int cut  # for the matrix unit, where that pays; it needs `cut_scratch` elements of `panel`
-    const real* cut_a  # the whole of a, if it has been cut already
-    const real* cut_b
+    real* pairs  # `pairs_scratch` elements, if terms are to be paired where that pays
+    real* balanced  # if a packed b is used again: `balanced_right_size` zeros, which keep its balanced panels
+    const real* ready_a  # the whole of a, if it has been cut or balanced already
+    const real* cut_b  # the whole of b, if it has been cut already
 
 # The share of a product that is done at a time: some rows, and the steps from k on.
 cdef struct Part:
@@ -55,7 +56,8 @@ cdef inline Product product(
 ) noexcept nogil:
     """c = a b, with nothing added and no ending."""
     return Product(
-        rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, False, False, NUMBERS, UNCUT, NULL, NULL
+        rows, columns, depth, a, b, c, c_row, NULL, 0, no_finish(), panel, 0, False, NUMBERS, UNCUT,
+        NULL, NULL, NULL, NULL,
     )
 
 
@@ -143,11 +145,17 @@ cdef inline void multiply_block(const Product* p, const Part* part, const Segmen
         finished_strip(&s, part.rows, part.finish, column)
 
 
+cdef inline void multiply_plain(const Product* p, const Part* part) noexcept nogil:
+    cdef Segment whole = Segment(0, 0, part.depth)
+    if not (p.sparse and multiply_sparse(p, part)):
+        multiply_block(p, part, &whole, 1)
+
+
 cdef void multiply(const Product* p) noexcept nogil:
     cdef size depth = p.depth - (p.arithmetic != NUMBERS), row_block = even_blocks(p.rows, ROW_BLOCK)
     cdef size depth_block = even_blocks(depth, DEPTH_BLOCK) if p.arithmetic == NUMBERS else depth
     cdef bint last = False, on_unit = unit_pays(p)
-    cdef Segment whole
+    cdef bint paired = p.pairs and (p.ready_a or pairs_pay(p.rows, p.columns, depth, p.balanced != NULL))
     cdef Part part
     if on_unit:
         row_block = in_tiles(p.rows, UNIT_BLOCK)
@@ -155,7 +163,7 @@ cdef void multiply(const Product* p) noexcept nogil:
     part.k = 0
     while not last:
         part.depth, part.row = min(depth_block, depth - part.k), 0
-        last, whole = part.k + part.depth == depth, Segment(0, 0, part.depth)
+        last = part.k + part.depth == depth
         part.finish = p.finish if last else no_finish()
         while part.row < p.rows:
             part.rows, part.c = min(row_block, p.rows - part.row), p.c + part.row * p.c_row
@@ -165,8 +173,8 @@ cdef void multiply(const Product* p) noexcept nogil:
                 part.add, part.add_row = moved(p.add, part.row * p.add_row), p.add_row
             if on_unit:
                 multiply_on_unit(p, &part)
-            elif not (p.sparse and multiply_sparse(p, &part)):
-                multiply_block(p, &part, &whole, 1)
+            elif not (PAIRS_BUILT and paired and multiply_paired(p, &part)):
+                multiply_plain(p, &part)
             part.row += part.rows
         part.k += part.depth
 

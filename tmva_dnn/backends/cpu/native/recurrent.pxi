@@ -12,7 +12,7 @@ cdef inline Product product_of_rows(const Block* b, const real* x, size rows, si
         code_rows(x, rows, n, at(b.now, coding), at(b.now, g.coded))
         x = at(b.now, g.coded)
     cdef Product p = product(rows, 0, depth, Matrix(x, depth, 1), Matrix(NULL, 0, 0), NULL, 0, at(b.now, g.panel))
-    p.arithmetic, p.cut = g.arithmetic, g.cut
+    p.arithmetic, p.cut, p.pairs = g.arithmetic, g.cut, at(b.now, g.pairs)
     return p
 
 
@@ -52,6 +52,18 @@ cdef void pack_gates(const Grid* g, const real* recurrent, Span units, real* pac
             unit += n
 
 
+cdef inline size balanced_offset(const Grid* g, int stage, size unit) noexcept nogil:
+    return balanced_right_size(g.hidden, part_column(g, stage, unit))
+
+
+cdef inline void forget_balanced(const Grid* g, Span units, real* balanced) noexcept nogil:
+    cdef size count
+    cdef int stage
+    for stage in range(g.stage_count):
+        count = balanced_right_size(g.hidden, g.stages[stage].gates * units.count)
+        clear(moved(balanced, balanced_offset(g, stage, units.first)), count)
+
+
 cdef inline Cell cell_at(const Block* b, size slot, size first_row, size row, size rows, size unit) noexcept nogil:
     """The cell's view of one step, which starts at `row` within the span that starts at `first_row`."""
     cdef const Grid* g = b.grid
@@ -68,7 +80,7 @@ cdef inline Cell cell_at(const Block* b, size slot, size first_row, size row, si
 
 
 cdef void take_step(
-    const Block* b, const Cell* whole, const real* packed, Ref coding, bint from_zero, bint odd
+    const Block* b, const Cell* whole, const real* packed, real* balanced, Ref coding, bint from_zero, bint odd
 ) noexcept nogil:
     """Odd steps take the weights in reverse order, starting with those that are still in cache.
 
@@ -90,8 +102,13 @@ cdef void take_step(
         if p.cut and not cut_pays(p.cut, p.rows, g.stages[stage].gates * b.units.count, p.depth, g.cut_weights > 0):
             p.cut = UNCUT
         if AMX_BUILT and p.cut:
-            p.cut_a = at(b.now, g.cut_states)
-            cut_left(p.cut, p.a, p.rows, p.depth - (p.cut == WORDS), at(b.now, g.cut_states))
+            p.ready_a = at(b.now, g.ready_states)
+            cut_left(p.cut, p.a, p.rows, p.depth - (p.cut == WORDS), at(b.now, g.ready_states))
+        if PAIRS_BUILT and balanced and pairs_pay(p.rows, g.stages[stage].gates * b.units.count, p.depth, True):
+            p.ready_a = at(b.now, g.ready_states)
+            balance_left(p.a, p.rows, H, at(b.now, g.ready_states))
+        else:
+            p.pairs = NULL
         for phase in range(1 + few):
             for i in range(parts):
                 unit = b.units.first + (parts - 1 - i if odd else i) * g.part
@@ -101,6 +118,7 @@ cdef void take_step(
                     p.columns = p.c_row = g.stages[stage].gates * s.units
                     p.b.data, p.c = packed + part_offset(g, stage, unit), s.tile
                     p.cut_b = packed + cut_part_offset(g, stage, unit) if p.cut and g.cut_weights else NULL
+                    p.balanced = moved(balanced, balanced_offset(g, stage, unit))
                     multiply(&p)
                 if phase == few:
                     advance(g.stages[stage].kind, &s)
@@ -142,11 +160,13 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     cdef Span steps, columns = my_part(now, g.together, all_gates, PANEL)
     cdef size n, i, t, rows, row, live, first_row, from_zero = -1 if g.h0 else b.lengths[0] - 1 if backwards else 0
     cdef bint lone = g.lone_rows and b.count == 1
+    cdef real* balanced = at(now, weights.balanced_recurrent if constant else g.balanced_recurrent)
     cdef real* x = at(now, g.packed_inputs)
     cdef Product p
     cdef Cell cell
     if not constant:
         pack_gates(g, at(now, weights.recurrent), b.units, packed)
+        forget_balanced(g, b.units, balanced)
     for n in range((window.count + b.span - 1) // b.span):
         steps = nth_span(window, b.span, n, backwards)
         first_row = rows_before(b, steps.first)
@@ -159,6 +179,7 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
         p.columns, p.b = columns.count, from_column(weight, columns.first, p.depth)
         p.c, p.c_row = kept_rows(b, g.gate_values, slot, first_row, all_gates) + columns.first, all_gates
         p.add = at(now, weights.bias) + columns.first
+        p.balanced = moved(at(now, weights.balanced_weight), balanced_right_size(p.depth, columns.first))
         multiply(&p)
         if lone:
             run_lone_row(b, slot, packed, steps, backwards, from_zero, &target)
@@ -168,7 +189,7 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
             t = nth_span(steps, 1, i, backwards).first
             live = live_rows(b, t)
             cell = cell_at(b, slot, first_row, row - live if backwards else row, live, 0)
-            take_step(b, &cell, packed, weights.state_coding, t == from_zero, t & 1)
+            take_step(b, &cell, packed, balanced, weights.state_coding, t == from_zero, t & 1)
             emit(b, &target, t, side, cell.h, live)
             row += -live if backwards else live
         sync(b)

@@ -52,7 +52,7 @@ cdef inline Product grid_product(
     const Block* b, size rows, size columns, size depth, Matrix left, Matrix right, real* c, size c_row
 ) noexcept nogil:
     cdef Product p = product(rows, columns, depth, left, right, c, c_row, at(b.now, b.grid.panel))
-    p.cut = b.grid.cut
+    p.cut, p.pairs = b.grid.cut, at(b.now, b.grid.pairs)
     return p
 
 
@@ -87,6 +87,7 @@ cdef void undo_step(const GridBackward* d, const Block* b, const Cell* s, bint n
             Matrix(packed_piece(b, piece, False), 0, 0), s.h, g.hidden,
         )
         p.cut_b = packed_piece(b, piece, True)
+        p.balanced = moved(at(b.now, g.balanced_recurrent), balanced_right_size(piece.first, s.units))
         if index and g.stage_count == 2:
             p.c, p.c_row = s.tile, s.units
             multiply(&p)
@@ -172,6 +173,7 @@ cdef void undo_slot(const GridBackward* d, const Block* b, size layer, size side
         )
         if AMX_BUILT and g.cut_weights:
             cut_packed(g.cut, packed_piece(b, piece, False), piece.count, b.units.count, packed_piece(b, piece, True))
+    clear(at(now, g.balanced_recurrent), g.gates * balanced_right_size(g.hidden, b.units.count))
     for n in range((longest + g.span - 1) // g.span):
         steps = nth_span(Span(0, longest), g.span, n, backwards)
         first_row = rows_before(b, steps.first)

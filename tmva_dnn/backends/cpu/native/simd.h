@@ -56,7 +56,7 @@ SIMD vec_bits v_lane_numbers(void) {
     return numbers;
 }
 
-/* The first n < LANES elements. No byte beyond them is touched, and the other lanes load as zero. */
+/* The first n <= LANES elements. No byte beyond them is touched, and the other lanes load as zero. */
 #if defined(__AVX512F__)
 SIMD vec v_load_some(const real *p, int n) { return X86(maskz_loadu)((1u << n) - 1, p); }
 SIMD void v_store_some(real *p, int n, vec v) { X86(mask_storeu)(p, (1u << n) - 1, v); }
@@ -66,11 +66,11 @@ SIMD void v_store_some(real *p, int n, vec v) { X86(maskstore)(p, (__m256i)(v_la
 #else
 SIMD vec v_load_some(const real *p, int n) {
     vec v = v_zero();
-    for (int i = 0; i < LANES - 1; i++) if (i < n) v[i] = p[i];
+    for (int i = 0; i < LANES; i++) if (i < n) v[i] = p[i];
     return v;
 }
 SIMD void v_store_some(real *p, int n, vec v) {
-    for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i];
+    for (int i = 0; i < LANES; i++) if (i < n) p[i] = v[i];
 }
 #endif
 
@@ -150,6 +150,8 @@ SIMD uint64_t v_nonzero(vec x) {
 }
 
 SIMD vec v_abs(vec x) { return (vec)((vec_bits)x & ~(vec_bits)(-v_zero())); }
+/* The largest power of two that x >= 0 reaches. That of NaN is infinite. */
+SIMD vec v_power_of_two(vec x) { return (vec)((vec_bits)x & (vec_bits)v_splat(INFINITY)); }
 SIMD vec v_clamp(vec x, real low, real high) { return v_min(v_splat(high), v_max(v_splat(low), x)); }
 SIMD vec v_max_or_nan(vec a, vec b) { return v_if_equal(a, a, v_max(a, b), a); }
 SIMD real v_sum(vec x) {
@@ -343,7 +345,7 @@ SIMD void float_mode_set(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r
 SIMD void spin_pause(void) { __asm__ volatile("isb"); }
 #endif
 
-enum { HAS_AVX2 = 1, HAS_AVX512 = 2, HAS_AVX2_VNNI = 4, HAS_AVX512_VNNI = 8 };
+enum { HAS_AVX2 = 1, HAS_AVX512 = 2, HAS_AVX2_VNNI = 4, HAS_AVX512_VNNI = 8, IS_AMD = 16 };
 SIMD unsigned processor_features(void) {
 #if defined(__x86_64__)
     int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
@@ -352,7 +354,7 @@ SIMD unsigned processor_features(void) {
     unsigned leaf = 7, b, subleaf = 1, d; /* not every compiler has a name for AVX-VNNI, which is bit 4 here */
     __asm__("cpuid" : "+a"(leaf), "=b"(b), "+c"(subleaf), "=d"(d));
     return avx2 * HAS_AVX2 | (avx2 && avx512) * HAS_AVX512 | (avx2 && leaf & 16) * HAS_AVX2_VNNI |
-           (avx512 && __builtin_cpu_supports("avx512vnni")) * HAS_AVX512_VNNI;
+           (avx512 && __builtin_cpu_supports("avx512vnni")) * HAS_AVX512_VNNI | !!__builtin_cpu_is("amd") * IS_AMD;
 #else
     return 0;
 #endif

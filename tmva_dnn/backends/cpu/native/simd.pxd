@@ -12,6 +12,7 @@ cdef extern from "simd.h" nogil:
 
     vec v_load(const real* p)
     void v_store(real* p, vec v)
+    vec v_load_some(const real* p, int n)
     Py_ssize_t v_count(Py_ssize_t n)
     vec v_get(const real* p, Py_ssize_t i, Py_ssize_t n)
     void v_put(real* p, Py_ssize_t i, Py_ssize_t n, vec v)
@@ -32,6 +33,7 @@ cdef extern from "simd.h" nogil:
     unsigned long long v_nonzero(vec x)
     vec v_abs(vec x)
     vec v_sqrt(vec x)
+    vec v_power_of_two(vec x)
     real v_sum(vec x)
     real v_largest(vec x)
     void v_transpose(vec* rows)

@@ -1,7 +1,7 @@
 # Products whose a is mostly zero, as it is behind a trained ReLU. They give the very bits of the dense product.
 #
 # Rows have their zeros in different places, so they go one at a time, each against a wide slab of b that stays in the
-# first-level cache. That takes a load for every multiply-add, and pays if under half of a is left.
+# first-level cache. That takes a load for every multiply-add, and pays if about half of a is left.
 
 cdef enum:
     SLAB_VECTORS = 12
@@ -40,14 +40,20 @@ cdef inline uint64_t nonzero_steps(const real* a, size n) noexcept nogil:
     return bits
 
 
+cdef inline size nonzero_count(const real* a, size n) noexcept nogil:
+    cdef size i, count = 0
+    for i in range(v_count(n)):
+        count += bit_count(v_nonzero(v_get(a, i, n)))
+    return count
+
+
 cdef double density(const Part* part) noexcept nogil:
     """Judged by a few lines of a, in whichever direction it is contiguous."""
     cdef bint by_rows = part.a.column == 1
     cdef size lines = part.rows if by_rows else part.depth, n = part.depth if by_rows else part.rows
-    cdef size line, i, count = 0, taken = min(lines, 4), stride = lines // taken * max(part.a.row, part.a.column)
+    cdef size line, count = 0, taken = min(lines, 4), stride = lines // taken * max(part.a.row, part.a.column)
     for line in range(taken):
-        for i in range(v_count(n)):
-            count += bit_count(v_nonzero(v_get(part.a.data + line * stride, i, n)))
+        count += nonzero_count(part.a.data + line * stride, n)
     return <double>count / (taken * n)
 
 
@@ -63,6 +69,8 @@ cdef inline void add_slab(
     cdef int j
     for row in range(rows):
         bits, following = following, nonzero_steps(a.data + min(row + 1, rows - 1) * a.row, n)
+        for j in range(SLAB_STEPS // 16 + 1):
+            prefetch(a.data + (row + 3) * a.row + j * 16)
         for j in range(width):
             totals[j] = v_zero() if c.data else v_load(sums + j * LANES)
         for j in range(width if c.data else 0):
@@ -99,24 +107,28 @@ cdef void add_any_slab(int width, const real* slab, Matrix a, size rows, size n,
 
 
 cdef void fill_slab(const Product* p, size k, size steps, size column, size columns, real* slab) noexcept nogil:
-    cdef size i, step, width = padded(columns)
+    cdef size n, i = 0, width = padded(columns)
     cdef Matrix b
     if p.b.row or p.b.column:
         pack_panel(b_corner(p, k, column), steps, columns, slab)
         return
-    for i in range(v_count(columns)):
-        b = b_corner(p, k, column + i * LANES)
-        for step in range(steps):
-            v_store(slab + step * width + i * LANES, v_load(b.data + step * b.row))
+    while i < width:
+        b, n = b_corner(p, k, column + i), min(PANEL - (column + i) % PANEL, width - i)
+        if n == PANEL:
+            copy_rows(b.data, b.row, slab + i, width, steps, PANEL)
+        else:
+            copy_rows(b.data, b.row, slab + i, width, steps, n)
+        i += n
 
 
 cdef void store_sums(const real* sums, const Part* part, size c_row, size column, size n) noexcept nogil:
     cdef Finish finish = finish_from(part.finish, column)
-    cdef size row, i
+    cdef size r, i, row
     cdef vec z
-    for row in range(part.rows):
+    for r in range(part.rows):
+        row = finish.places[r] if finish.places else r
         for i in range(v_count(n)):
-            z = v_load(sums + row * padded(n) + i * LANES)
+            z = v_load(sums + r * padded(n) + i * LANES)
             if part.add:
                 z += v_get(part.add + row * part.add_row + column, i, n)
             v_put(part.c + row * c_row + column, i, n, simply_finished(&finish, z, i, n))
@@ -147,7 +159,7 @@ cdef bint multiply_sparse(const Product* p, const Part* part) noexcept nogil:
     if part.rows == 1 and part.a.column == 1 and density(part) < 0.67:
         multiply_row(p, part)
         return True
-    if part.rows < FEWEST_SPARSE_ROWS or density(part) > 0.45:
+    if part.rows < FEWEST_SPARSE_ROWS or density(part) > p.sparse:
         return False
     cdef real* sums = p.panel + SLAB_STEPS * widest_slab(p.columns)
     cdef real* turned = sums + part.rows * widest_slab(p.columns)

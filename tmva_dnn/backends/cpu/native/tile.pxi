@@ -7,6 +7,9 @@
 cdef enum:
     PANEL = PANEL_VECTORS * LANES
     MOST_ROWS = 8
+    DEPTH_BLOCK = 512  # the most steps that product.pxi sums at a time
+    BALANCED_ROW = DEPTH_BLOCK + LANES  # a constant stride spares the paired tiles a register for each row
+    PAIRS_BUILT = ACCUMULATORS >= 24
 
 # With bytes, an element of a holds four unsigned ones and an element of b four signed ones. Both have one more step:
 # the integer sum is multiplied by the number there in b, and the number there in a is added.
@@ -15,6 +18,7 @@ cpdef enum:
     BYTES
     BYTES_VNNI
     PICKED  # numbers, for a single row. Each segment is one step, whose number is its `b`.
+    PAIRED  # numbers that pairs.pxi has balanced. b is packed, and the rows of a are contiguous.
 
 # A run of the sum: where it starts in a (in elements) and in b (in units), and its number of steps.
 cdef struct Segment:
@@ -40,7 +44,9 @@ cdef struct Strip:
     bint rectify
     const real* scale  # may be NULL
     const real* shift
+    const int32_t* places  # of the rows in c and add; may be NULL
     int arithmetic
+    size terms  # in place of the segments, if they are paired
 
 
 cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int width) noexcept nogil:
@@ -53,6 +59,9 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
     cdef size spill_step = LANES if b_step > 0 else -LANES
     cdef bint numbers = arithmetic == NUMBERS or arithmetic == PICKED
     cdef int r, j
+    if arithmetic == PAIRED:
+        paired_tile(s, row, height, width)
+        return
     for r in range(height):
         for j in range(width):
             sums[r][j] = v_zero()
@@ -77,39 +86,84 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
         for j in range(width):
             weights[j] = v_load(b + j * LANES if j < PANEL_VECTORS else spill)
             sums[r][j] = v_fma(v_from_integers(sums[r][j]), weights[j], v_splat(a[r * a_row]))
-    if s.columns == width * LANES:
-        store_tile(s, row, sums, height, width, LANES)
-    else:
-        store_tile(s, row, sums, height, width, (s.columns - 1) % LANES + 1)
+    store_tile(s, row, sums, height, width, s.columns - (width - 1) * LANES)
+
+
+cdef inline void add_term(vec[5]* sums, const real* a, size a_row, const real* b, int height, int width) noexcept nogil:
+    cdef int r, j
+    for r in range(height):
+        for j in range(width):
+            sums[r][j] = v_fma(v_splat(a[r * a_row]), v_load(b + j * LANES), sums[r][j])
+
+
+cdef inline void paired_tile(const Strip* s, size row, int height, int width) noexcept nogil:
+    cdef vec sums[MOST_ROWS][5]
+    cdef size _k, a_row = BALANCED_ROW, b_step = width * LANES, terms = s.terms
+    cdef const real* a = s.a + row * a_row
+    cdef const real* b = s.b
+    cdef int r, j
+    for r in range(height):
+        for j in range(width):
+            sums[r][j] = -v_splat(a[r * a_row + terms]) - v_load(b + terms * b_step + j * LANES)
+    for _k in range(<size_t>terms // 3):
+        for r in range(height):
+            for j in range(width):
+                sums[r][j] = v_fma(
+                    v_splat(a[r * a_row]) + v_load(b + b_step + j * LANES),
+                    v_splat(a[r * a_row + 1]) + v_load(b + j * LANES), sums[r][j],
+                )
+        add_term(sums, a + 2, a_row, b + 2 * b_step, height, width)
+        a, b = a + 3, b + 3 * b_step
+    for _k in range(<size_t>terms % 3):
+        add_term(sums, a, a_row, b, height, width)
+        a, b = a + 1, b + b_step
+    for r in range(height):
+        for j in range(width):
+            sums[r][j] *= v_splat(a[r * a_row + 1]) * v_load(b + b_step + j * LANES)
+    store_tile(s, row, sums, height, width, s.columns - (width - 1) * LANES)
+
+
+cdef inline vec tile_get(const real* p, int j, int width, size last) noexcept nogil:
+    return v_get(p + j * LANES, 0, LANES if j < width - 1 else last)
+
+
+cdef inline void store_row(
+    const Strip* s, size row, vec[5]* sums, int r, int height, int width, size last
+) noexcept nogil:
+    cdef int j
+    if r >= height:
+        return
+    row = s.places[row + r] if s.places else row + r
+    if s.add:
+        for j in range(width):
+            sums[r][j] += tile_get(unforeseen(s.add + row * s.add_row), j, width, last)
+    if s.rectify:
+        for j in range(width):
+            sums[r][j] = v_max(v_zero(), sums[r][j])
+    if s.scale:
+        for j in range(width):
+            sums[r][j] = v_fma(sums[r][j], tile_get(s.scale, j, width, last), tile_get(s.shift, j, width, last))
+    for j in range(width):
+        v_put(unforeseen(s.c + row * s.c_row) + j * LANES, 0, LANES if j < width - 1 else last, sums[r][j])
 
 
 cdef inline void store_tile(const Strip* s, size row, vec[5]* sums, int height, int width, size last) noexcept nogil:
-    cdef size c_row = s.c_row, add_row = s.add_row
-    cdef real* c = s.c + row * c_row
-    cdef const real* add = s.add
-    cdef vec factor, term
-    cdef int r, j
-    if add:
-        for r in range(height):
-            for j in range(width):
-                sums[r][j] += v_get(add + (row + r) * add_row + j * LANES, 0, LANES if j < width - 1 else last)
-    if s.rectify:
-        for r in range(height):
-            for j in range(width):
-                sums[r][j] = v_max(v_zero(), sums[r][j])
-    for j in range(width if s.scale else 0):
-        factor = v_get(s.scale + j * LANES, 0, LANES if j < width - 1 else last)
-        term = v_get(s.shift + j * LANES, 0, LANES if j < width - 1 else last)
-        for r in range(height):
-            sums[r][j] = v_fma(sums[r][j], factor, term)
-    for r in range(height):
-        for j in range(width):
-            v_put(c + r * c_row + j * LANES, 0, LANES if j < width - 1 else last, sums[r][j])
+    """gcc would leave a loop over the rows rolled up, and so keep the sums in memory."""
+    cdef Strip ending = s[0]
+    store_row(&ending, row, sums, 0, height, width, last)
+    store_row(&ending, row, sums, 1, height, width, last)
+    store_row(&ending, row, sums, 2, height, width, last)
+    store_row(&ending, row, sums, 3, height, width, last)
+    store_row(&ending, row, sums, 4, height, width, last)
+    store_row(&ending, row, sums, 5, height, width, last)
+    store_row(&ending, row, sums, 6, height, width, last)
+    store_row(&ending, row, sums, 7, height, width, last)
 
 
 cdef inline void tiles(int arithmetic, const Strip* s, size rows, int width) noexcept nogil:
     """Cover the rows with the tallest tiles, and the last two tiles' worth evenly."""
-    cdef int tallest = min(<int>MOST_ROWS, ACCUMULATORS // (2 if arithmetic == BYTES else 1) // width)
+    cdef int registers = ACCUMULATORS * (2 if arithmetic == BYTES else 3 if arithmetic == PAIRED else 4) // 4
+    cdef int tallest = min(<int>MOST_ROWS, registers // width)
     cdef size height, row = 0
     while row < rows:
         height = rows - row
@@ -134,7 +188,7 @@ cdef inline void tiles(int arithmetic, const Strip* s, size rows, int width) noe
 
 
 cdef inline void any_width(int arithmetic, const Strip* s, size rows) noexcept nogil:
-    if s.columns > PANEL:
+    if s.columns > PANEL and arithmetic != PAIRED:
         tile(arithmetic, s, 0, 1, PANEL_VECTORS + 1)
     elif s.columns <= LANES:
         tiles(arithmetic, s, rows, 1)
@@ -142,7 +196,7 @@ cdef inline void any_width(int arithmetic, const Strip* s, size rows) noexcept n
         tiles(arithmetic, s, rows, 2)
     elif s.columns <= 3 * LANES and PANEL_VECTORS >= 3:
         tiles(arithmetic, s, rows, 3)
-    elif PANEL_VECTORS >= 4:
+    elif PANEL_VECTORS >= 4 and arithmetic != PAIRED:
         tiles(arithmetic, s, rows, 4)
 
 
@@ -155,6 +209,11 @@ cdef void byte_strip(const Strip* s, size rows) noexcept nogil:
 
 cdef void tall_strip(const Strip* s, size rows) noexcept nogil:
     any_width(NUMBERS, s, rows)
+
+
+cdef void paired_strip(const Strip* s, size rows) noexcept nogil:
+    if PAIRS_BUILT:
+        any_width(PAIRED, s, rows)
 
 
 cdef void single_row(const Strip* s) noexcept nogil:
