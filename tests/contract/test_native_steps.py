@@ -1,4 +1,4 @@
-"""Shapes for which `cpu` has loops of its own: broadcasting, reductions in stages, and planes."""
+"""Shapes for which `cpu` has loops of its own: broadcasting, reductions in stages, planes and volumes."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from tmva_dnn.graph import Window, ops
 
 from . import test_ops
 from .dense_cases import alone, batch_norm, binary_case, label
-from .image_cases import pool_case
+from .image_cases import SAME, conv, conv_case, pool_case
 from .sketch import Case, Run, Sketch
 from .targets import CPU_TARGETS
 
@@ -37,6 +37,20 @@ def _cases():
         yield alone(f"softmax-planes-{axis}", ops.Softmax(axis), (3, 5, 19), 4, lambda x: 30 * x)
         yield Case(f"norm-planes-{axis}", lambda s, axis=axis: batch_norm(s, s.input((3, 5, 19)), axis))
     yield pool_case("average", (5, 3, 7), (Window(3), Window(7)))
+    yield from _volumes()
+
+
+def _volumes():
+    odd = Window(3, 2, 1, 2, 1), Window(2, 1, 2, 1, 1), Window(3, 2, 1, 0, 2)
+    for windows in ((SAME,) * 3, (Window(1), SAME, SAME), (SAME, Window(1), SAME), odd):
+        yield conv_case(3, (1, 4, 5, 6), 7, windows, "relu")
+        yield conv_case(2, (34, 5, 4, 5), 18, windows, groups=2)
+        yield conv_case(2, (5, 4, 5, 6), 5, windows, groups=5)
+        yield pool_case("max", (3, 5, 5, 6), windows)
+        yield pool_case("average", (17, 5, 5, 6), windows, count_padding=windows is odd)
+    yield conv_case(2, (64, 6, 6, 8), 64, (SAME, Window(1), SAME))
+    halve = ops.Pool("max", (Window(2, 2),) * 3)
+    yield Case("volume-pooled", lambda s: s.add(halve, conv(s, s.input((2, 4, 5, 6)), 9, (SAME,) * 3, "tanh")))
 
 
 @pytest.mark.parametrize("target", CPU_TARGETS, ids=str, indirect=True)

@@ -17,7 +17,7 @@ from ....schedule.memory import round_up
 from ...options import LimitError
 from . import conv_amx, conv_tables, conv_tiles
 from .base import Command, Fields, Operands, address, extent
-from .pool import OnImages, two_axes
+from .pool import OnImages, linked, two_axes
 
 ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
 _PIXELS_AT_ONCE = 96  # of small images that are read in place, so that strips can run across events
@@ -169,7 +169,9 @@ class Conv(OnImages):
         source = _NO_SOURCE
         if algorithm != "winograd":
             direct = "implicit" if algorithm == "amx" else algorithm
-            source = conv_tables.source(direct, list(map(axis, self.windows, self.x_shape)), kernel, read, groups)
+            x = self.problem.input(0)
+            axes = linked(axis, self.problem.op.windows, x, self.z if name == "backward_data" else x)
+            source = conv_tables.source(direct, axes, kernel, read, groups)
         depth = math.prod(written[:2]) if name == "backward_filter" else math.prod(kernel) * read[2] // groups
         sliding = self._sliding(name) if algorithm == "amx" else None
         return _Pass(algorithm, source, depth, written[2] // groups, sliding)

@@ -1,10 +1,12 @@
 """Pooling and depthwise convolution, and the two-axis view of images that they share with convolution."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ....graph import Tensor, Window, ops
+from ....graph.ops.images import slid
 from ....schedule import Memory
 from ...base import Problem
 from . import conv_tables
@@ -15,27 +17,60 @@ _POINT = Window(1)
 
 
 def two_axes(windows: Sequence[Window], image: Tensor) -> tuple[tuple[Window, ...], tuple[int, ...]]:
-    """The windows and the (height, width, channels) of an image; one with a single axis has a height of 1."""
+    """The windows and the (height, width, channels) of an image; one with a single axis has a height of 1.
+
+    The layers of a volume lie one below the other. The window down them has only the right number of taps, and a stride
+    that keeps away the algorithms that do not go by `linked`.
+    """
+    sizes = image.sized(1)[1:]
+    if len(windows) == 3:
+        return (Window(windows[0].kernel * windows[1].kernel, 2), windows[2]), (sizes[0] * sizes[1], *sizes[2:])
     missing = 2 - len(windows)
-    return (*[_POINT] * missing, *windows), (*[1] * missing, *image.sized(1)[1:])
+    return (*[_POINT] * missing, *windows), (*[1] * missing, *sizes)
 
 
-def _axis(window: Window, size: int, op: ops.Pool, *, backward: bool) -> conv_tables.Axis:
-    """For an average, a link has its window's divisor in place of the tap."""
-    outputs = range(window.outputs(size))
+def linked(
+    axis: Callable[[Window, int], conv_tables.Axis], windows: Sequence[Window], x: Tensor, read: Tensor
+) -> list[conv_tables.Axis]:
+    """What `axis` gives for the windows on x, as the rows and columns of `two_axes`. The links lead into `read`."""
+    axes = [*[axis(_POINT, 1)] * (2 - len(windows)), *map(axis, windows, x.sized(1)[1:])]
+    if len(axes) == 2:
+        return axes
+    depth, height = read.sized(1)[1:3]
+    rows = [
+        [
+            (_joint_label(i, j, windows[1].kernel), layer * height + row)
+            for (i, layer), (j, row) in itertools.product(*pair)
+            if 0 <= layer < depth and 0 <= row < height
+        ]
+        for pair in itertools.product(*axes[:2])
+    ]
+    return [rows, axes[2]]
+
+
+def _joint_label(outer: int, inner: int, kernel: int) -> int:
+    """A link's label is its tap, plus `_MOST_TAPS` times the divisor of an average."""
+    divisor = (outer // _MOST_TAPS) * (inner // _MOST_TAPS)
+    return divisor * _MOST_TAPS + outer % _MOST_TAPS * kernel + inner % _MOST_TAPS
+
+
+def _axis(op: ops.Pool, window: Window, size: int, *, backward: bool) -> conv_tables.Axis:
+    """An average leaves the taps out of its labels, for longer runs, unless they must tell a volume's edges apart."""
+    outputs, with_taps = range(window.outputs(size)), op.kind == "max" or len(op.windows) == 3
     axis: conv_tables.Axis = [[] for _ in range(size if backward else len(outputs))]
     for output in outputs:
         divisor = 0 if op.kind == "max" else window.divisor(size, output, count_padding=op.count_padding)
+        start = window.source(output, 0)
         for tap in window.taps(size, output):
-            label, source = divisor or tap, window.source(output, tap)
+            label, source = divisor * _MOST_TAPS + tap * with_taps, start + tap * window.dilation
             axis[source if backward else output].append((label, output if backward else source))
     return axis
 
 
 def _taps(image: conv_tables.Source, down: conv_tables.Run, across: conv_tables.Run) -> conv_tables.Segments:
-    """(offset in the source, place in the window, divisor); `_axis` gives meaning to one of the last two."""
+    """(offset in the source, place in the window, divisor)"""
     return [
-        (row * image.row + column * image.pixel, i * image.kernel_width + j, i * j)
+        (row * image.row + column * image.pixel, *divmod(_joint_label(i, j, image.kernel_width), _MOST_TAPS)[::-1])
         for (i, row), (j, column) in itertools.product(down.links, across.links)
     ]
 
@@ -47,19 +82,17 @@ class OnImages(CpuKernel):
 
     @classmethod
     def declines(cls, problem: Problem, backend: Target) -> str | None:
-        if len(problem.op.windows) > 2:
-            return "it takes images with one or two axes"
+        if len(problem.op.windows) > 3:
+            return "it takes images with up to three axes"
         if math.prod(window.kernel for window in problem.op.windows) > _MOST_TAPS:
             return f"it takes windows of at most {_MOST_TAPS} pixels"
         return super().declines(problem, backend)
 
     def pooling(self, op: ops.Pool, image: Tensor, mode: int, *, backward: bool = False) -> Fields:
         """`mode` counts for a maximum only."""
-        windows, (*sizes, channels) = two_axes(op.windows, image)
-        rows, columns = (
-            _axis(window, size, op, backward=backward) for window, size in zip(windows, sizes, strict=True)
-        )
-        height, width = map(Window.outputs, windows, sizes) if backward else sizes
+        read = slid(image, op.windows, image.shape[-1], channels_last=True) if backward else image
+        windows, (height, width, channels) = two_axes(op.windows, read)
+        rows, columns = linked(functools.partial(_axis, op, backward=backward), op.windows, image, read)
         source = conv_tables.Source(rows, columns, windows[1].kernel, channels, channels, width * channels, 0)
         tables = conv_tables.gathering(source, channels, _taps)
         values = [place if op.kind == "max" else 1 / divisor for _, place, divisor in tables.segments]
