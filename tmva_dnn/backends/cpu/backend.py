@@ -13,6 +13,7 @@ from .engine import CpuEngine
 from .kernels import KERNELS, layer_norm, planes, time_first
 from .kernels.base import Target
 from .kernels.conv import ALGORITHMS
+from .kernels.conv_tiles import safe_sides
 from .passes import CpuPasses
 from .trainer import CpuTrainer
 
@@ -44,7 +45,8 @@ class CpuBackend(Backend):
             return optimized(graph, training=True)
         unlimited = self.options.scratchpad_limit is None
         lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
-        stays = functools.partial(planes.pays, lanes) if unlimited and self.options.conv_forward == "auto" else None
+        pays = functools.partial(planes.pays, lanes, safe_sides(graph))
+        stays = pays if unlimited and self.options.conv_forward == "auto" else None
         graph = layer_norm.merged(time_first.merged(optimized(graph, training=False, stays=stays)))
         return fuse_pools(graph, planes.takes_pool) if unlimited else graph
 

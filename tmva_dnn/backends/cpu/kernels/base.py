@@ -1,6 +1,8 @@
 """What the CPU kernels share: how they see the plan, and how they describe sizes and memory to the Cython side."""
 
+import contextlib
 import math
+import mmap
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -132,16 +134,25 @@ class CpuKernel(Kernel):
         """The reference of constant weights that `pack` has written, once, to `size` elements at an address."""
         key = (address(source), layout)
         if key not in self.backend.packed:
-            packed = allocate(size * self.itemsize)
+            packed = allocate(size * self.itemsize, zeroed=False)
             pack(address(packed))
             self.backend.packed.setdefault(key, (source, packed))  # Another thread may be planning too.
         return address(self.backend.packed[key][1])
 
     def balanced(self, source: Array, layout: Hashable, size: int) -> int:
-        """The reference of zeros in which the first products that pair terms leave these weights balanced, or 0."""
-        if size * self.itemsize > _MOST_BALANCED_BYTES:
+        """The reference of zeros in which the first products that pair terms leave these weights balanced, or 0.
+
+        They are fresh pages, which cost a caller of single events neither time nor memory.
+        """
+        key, nbytes = (address(source), layout, "balanced"), size * self.itemsize
+        if not 0 < nbytes <= _MOST_BALANCED_BYTES:
             return 0
-        return self.prepacked(source, (layout, "balanced"), size, lambda target: None)
+        if key not in self.backend.packed:
+            pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+            with contextlib.suppress(AttributeError, OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            self.backend.packed.setdefault(key, (source, np.frombuffer(pages, np.uint8)))
+        return address(self.backend.packed[key][1])
 
     def book_partials(self, memory: Memory, position: int, copies: int) -> None:
         if self.problem.wants(position):
@@ -168,7 +179,7 @@ class CpuKernel(Kernel):
 
 
 def address(array: Array) -> int:
-    return int(array.ctypes.data)
+    return int(instruction_sets.runtime().address(array))
 
 
 def extent(tensor: Tensor, axes: int | None = None) -> Fields:

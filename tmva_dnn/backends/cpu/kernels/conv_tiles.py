@@ -24,6 +24,8 @@ def safe_sides(graph: Graph) -> Sequence[int]:
     A large tile spreads the rounding error of a huge pixel to outputs that do not depend on it. That error is harmless
     once it is summed with the huge outputs next to it, but not if pixels are saturated first, or leave the graph.
     """
+    if not graph.holds(ops.Conv):
+        return SIDES
     pixels: set[str] = set()
     for node in graph.nodes:
         if (isinstance(node.op, ops.Conv) or not pixels.isdisjoint(node.inputs)) and not _sums_pixels(graph, node):

@@ -48,7 +48,7 @@ def takes_pool(op: ops.Conv, pool: ops.Pool, scaled: bool) -> bool:
     return _fits(op) and _fits(pool) and plain and op.activation.kind in ("identity", "relu") and not scaled
 
 
-def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
+def pays(lanes: int, sides: Sequence[int], graph: Graph, node: Node, moved: bool) -> bool:
     """Whether a node is faster on planes, given whether its input has been `moved` to channels last."""
     op = node.op
     if isinstance(op, ops.BatchNorm | ops.Softmax):
@@ -70,7 +70,7 @@ def pays(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
     filters, depth = known(graph.types[str(node.inputs[1])].shape[-1]), down.kernel * across.kernel * channels
     by_pixels = conv_tiles.direct_cost(down.kernel * across.kernel, channels, (rows, columns, filters), lanes)
     if conv_tiles.fits((down, across), op.groups):
-        tiles = conv_tiles.Tiles.best(conv_tiles.SIDES, channels, (rows, columns, filters), lanes, None)
+        tiles = conv_tiles.Tiles.best(sides, channels, (rows, columns, filters), lanes, None)
         by_pixels /= max(1, tiles.gain())
     by_planes = vectors(rows * conv_tables.pitch(across, width)) * depth * max(1.15 * filters, 4)
     by_planes += 4 * (channels * height * vectors(width) + filters * rows * vectors(columns))

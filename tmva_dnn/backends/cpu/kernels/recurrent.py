@@ -232,7 +232,7 @@ class Recurrent(CpuKernel):
         return packed | {
             name: self.balanced(source, (name, side, op, self.part), size)
             for name, source, size in zip(("balanced_weight", "balanced_recurrent"), sources, sizes, strict=False)
-            if source is not None and size
+            if source is not None
         }
 
     def _codings(self, layer: int) -> Fields:

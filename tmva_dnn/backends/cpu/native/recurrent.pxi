@@ -87,7 +87,7 @@ cdef void take_step(
     A few rows have too little gate maths in one part to hide its latency, and so do all their products first.
     """
     cdef const Grid* g = b.grid
-    cdef size row, i, unit, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
+    cdef size row, i, unit, columns, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
     cdef size part_size = g.gates * g.part * whole.rows
     cdef bint few = whole.rows <= FEW_ROWS
     cdef int stage, phase
@@ -98,13 +98,14 @@ cdef void take_step(
     for stage in range(g.stage_count):
         sync(b)
         p = product_of_rows(b, whole.extra if stage else whole.previous, whole.rows, H, coding)
+        columns = g.stages[stage].gates * b.units.count
         p.depth, p.reverse = 0 if from_zero and not coding else p.depth, odd
-        if p.cut and not cut_pays(p.cut, p.rows, g.stages[stage].gates * b.units.count, p.depth, g.cut_weights > 0):
+        if p.cut and not cut_pays(p.cut, p.rows, columns, p.depth, g.cut_weights > 0):
             p.cut = UNCUT
         if AMX_BUILT and p.cut:
             p.ready_a = at(b.now, g.ready_states)
             cut_left(p.cut, p.a, p.rows, p.depth - (p.cut == WORDS), at(b.now, g.ready_states))
-        if PAIRS_BUILT and balanced and pairs_pay(p.rows, g.stages[stage].gates * b.units.count, p.depth, True):
+        if PAIRS_BUILT and p.pairs and g.ready_states and pairs_pay(p.rows, columns, p.depth, balanced != NULL):
             p.ready_a = at(b.now, g.ready_states)
             balance_left(p.a, p.rows, H, at(b.now, g.ready_states))
         else:
