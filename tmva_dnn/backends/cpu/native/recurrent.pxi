@@ -89,7 +89,7 @@ cdef void take_step(
     cdef const Grid* g = b.grid
     cdef size row, i, unit, columns, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
     cdef size part_size = g.gates * g.part * whole.rows
-    cdef bint few = whole.rows <= FEW_ROWS
+    cdef bint few = whole.rows <= FEW_ROWS, may_pair = g.pairs != 0 and g.ready_states != 0
     cdef int stage, phase
     cdef Cell s
     cdef Product p
@@ -105,7 +105,7 @@ cdef void take_step(
         if AMX_BUILT and p.cut:
             p.ready_a = at(b.now, g.ready_states)
             cut_left(p.cut, p.a, p.rows, p.depth - (p.cut == WORDS), at(b.now, g.ready_states))
-        if PAIRS_BUILT and p.pairs and g.ready_states and pairs_pay(p.rows, columns, p.depth, balanced != NULL):
+        if PAIRS_BUILT and may_pair and pairs_pay(p.rows, columns, p.depth, balanced != NULL):
             p.ready_a = at(b.now, g.ready_states)
             balance_left(p.a, p.rows, H, at(b.now, g.ready_states))
         else:
