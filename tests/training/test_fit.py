@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tmva_dnn as td
-from tmva_dnn.training.feed import Cursor, Part, shuffled
+from tmva_dnn.training.feed import Cursor, Part
 from tmva_dnn.training.sample import Sample
 
 RANDOM = np.random.default_rng(0)
@@ -245,12 +245,3 @@ def test_a_cursor_takes_any_amounts_across_parts(skip):
     assert np.concatenate([part.sample.inputs["x"][part.rows] for part in taken]).tolist() == list(range(skip, 30))
     with pytest.raises(td.DataError, match="fewer events"):
         cursor.take(1)
-
-
-@pytest.mark.parametrize("count", [50_000, 1 << 17, 300_001])
-def test_a_shuffle_has_each_row_once_and_keeps_nothing_of_their_order(count):
-    rows = np.arange(count) * 2 + 1
-    first, again, other = (shuffled(rows, np.random.default_rng(seed)) for seed in (0, 0, 1))
-    np.testing.assert_array_equal(np.sort(first), rows)
-    np.testing.assert_array_equal(first, again)
-    assert np.abs(np.corrcoef([rows, first, other, np.roll(first, 1)]) - np.eye(4)).max() < 5 / np.sqrt(count)

@@ -15,7 +15,6 @@ from .sample import Sample
 
 FORESEEN_PASSES = 2
 """With large batches a GPU gets through an epoch faster than one thread shuffles it."""
-_FEWEST_SORTED = 1 << 17
 
 
 class Part(NamedTuple):
@@ -73,19 +72,7 @@ class InMemory:
         yield Part(self.part.sample, foreseen() if foreseen else self._shuffled(seed))
 
     def _shuffled(self, seed: Sequence[int] | None) -> Array:
-        return self.part.rows if seed is None else shuffled(self.part.rows, np.random.default_rng(seed))
-
-
-def shuffled(rows: Array, random: "np.random.Generator") -> Array:
-    """Many int64 row numbers are sorted by random bits put above them, as swapping them would miss the cache."""
-    if len(rows) < _FEWEST_SORTED:
-        return random.permutation(rows)
-    keys, bits = random.bit_generator.random_raw(len(rows)).view(np.int64), int(rows.max()).bit_length()
-    keys <<= bits
-    keys |= rows
-    keys.sort()
-    keys &= (1 << bits) - 1
-    return keys
+        return self.part.rows if seed is None else np.random.default_rng(seed).permutation(self.part.rows)
 
 
 class Cursor:
