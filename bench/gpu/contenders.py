@@ -142,24 +142,24 @@ def _captured(function, reset=lambda: None):
 
 
 class Jax(Contender):
-    """An epoch is one compiled scan."""
+    """An epoch is one compiled scan, with so many of its steps `unrolled`."""
 
     compiles = True
 
-    def __init__(self):
+    def __init__(self, unrolled=1):
         import jax
 
         from ..peers import xla
 
         jax.config.update("jax_platforms", "cuda")
         jax.config.update("jax_default_matmul_precision", "highest")
-        self.jax, self.xla = jax, xla
+        self.jax, self.xla, self.unrolled = jax, xla, unrolled
 
     def resume(self, workload):
         self.jax.config.update("jax_enable_x64", workload.dtype == "float64")
 
     def trainer(self, workload, x, y, batch):
-        train = self.xla.trainer(workload, x, y, batch, None)
+        train = self.xla.trainer(workload, x, y, batch, None, unrolled=self.unrolled)
         return _clocked(lambda: train(1))
 
     def predictor(self, workload, x):

@@ -4,8 +4,9 @@ import argparse
 import math
 import os
 import statistics
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+import traceback
 
 import numpy as np
 
@@ -24,10 +25,11 @@ CONTENDERS = {
     "pytorch_nhwc": lambda: PyTorch(channels_last=True),
     "pytorch_compiled": lambda: PyTorch(mode="default"),
     "jax": Jax,
+    "jax_unrolled": lambda: Jax(unrolled=5),
     "pytorch_autotuned": lambda: PyTorch(mode="max-autotune-no-cudagraphs"),
     "ours_on_cudnn": lambda: Ours("cudnn"),
 }
-_TORCH_COMPILE = ("pytorch_autotuned", "pytorch_compiled")
+_TORCH_COMPILE, _JAX = ("pytorch_autotuned", "pytorch_compiled"), ("jax", "jax_unrolled")
 _WORKLOADS = {workload.name: workload for workload in WORKLOADS + NEIGHBOURS + sweep(0)}
 _EVENTS, _CHECKED_EVENTS = 4096, 8
 _EPOCH_STEPS, _SAMPLE_BYTES = 500, 1 << 28
@@ -102,31 +104,31 @@ def takes(name, workload):
 
 
 def prepared(name, kind, row):
-    """A function that gives the microseconds."""
+    """A function that gives the microseconds, or None if the contender has failed, which must not end the run."""
+
+    def reported(work):
+        try:
+            return work()
+        except Exception:
+            print(f"{name}, {kind}, {row} failed:", traceback.format_exc(), file=sys.stderr, flush=True)
+            return None
+
     contender, workload = CONTENDERS[name](), _WORKLOADS[row]
-    measure = KINDS[kind][0](contender, workload)
+    measure = reported(lambda: KINDS[kind][0](contender, workload))
 
     def microseconds():
         contender.resume(workload)
-        return measure() * 1e6
+        return measure and reported(lambda: measure() * 1e6)
 
     return microseconds
 
 
 def figures(jobs, workers):
-    """Yields each job with its microseconds. Compilers work side by side, but never while something is timed.
-
-    JAX takes threads, as its autotuning would suffer from other processes. Its types are a setting of the process.
-    """
-    for_torch, for_jax = ([job for job in jobs if job[0] in names] for names in (_TORCH_COMPILE, ["jax"]))
-    yield from ((job, prepared(*job)()) for job in jobs if job not in for_torch + for_jax)
-    with in_workers(prepared, for_torch, workers) as compiled, ThreadPoolExecutor(8) as threads:
-        measures = {}
-        for dtype in ("float32", "float64"):
-            alike = [job for job in for_jax if _WORKLOADS[job[2]].dtype == dtype]
-            measures |= zip(alike, threads.map(lambda job: prepared(*job), alike), strict=True)
-        measures |= zip(for_torch, compiled, strict=True)
-        yield from ((job, measure()) for job, measure in measures.items())
+    """Yields each job with its microseconds. Compilers work side by side, but never while something is timed."""
+    compiling = [job for job in jobs if job[0] in (*_TORCH_COMPILE, *_JAX)]
+    yield from ((job, prepared(*job)()) for job in jobs if job not in compiling)
+    with in_workers(prepared, compiling, workers) as compiled:
+        yield from ((job, measure()) for job, measure in list(zip(compiling, compiled, strict=True)))
 
 
 def main():
@@ -135,18 +137,25 @@ def main():
     starts = "how their names start: 'near' gives the neighbours, and 's0 s1 s2 s3 s4' the sweep"
     parser.add_argument("--workloads", nargs="+", default=list(map(str, WORKLOADS)), help=starts)
     parser.add_argument("--only", choices=KINDS)
-    parser.add_argument("--workers", type=int, default=os.cpu_count(), help="processes for torch.compile")
+    parser.add_argument("--workers", type=int, default=os.cpu_count(), help="processes for the compilers")
     given = parser.parse_args()
     jobs = [
         (name, kind, row)
         for name in given.contenders
         for kind in ([given.only] if given.only else KINDS)
         for row, workload in _WORKLOADS.items()
-        if row.startswith(tuple(given.workloads)) and takes(name, workload)
+        if row.startswith(tuple(given.workloads))
+        and takes(name, workload)
+        and (name, kind) != ("jax_unrolled", "inference")
     ]
-    results = Results(None)
+    results, failed = Results(None), []
     for (name, kind, row), microseconds in figures(jobs, given.workers):
+        if microseconds is None:
+            failed.append(f"{name}, {kind}, {row}")
+            continue
         results.add(KINDS[kind][1], row, name, microseconds, "µs")
         print(f"{name}, {kind}, {row}: {microseconds:.1f} µs", flush=True)
     print(td.architectures()["cuda"].detail, "; ratio = best other contender / tmva_dnn", sep="")
     print(*results.tables(), sep="\n\n")
+    if failed:
+        sys.exit("These failed, and are missing from the ratios:\n" + "\n".join(failed))
