@@ -23,15 +23,22 @@ template <> struct Level<-1> {
 template <int L> struct Level {
     static constexpr int INPUTS = LAYERS[L].inputs, OUTPUTS = LAYERS[L].outputs;
     static constexpr int DEEP = padded(INPUTS, 8), WIDE = padded(OUTPUTS, 8);
+    static constexpr bool SCALED = SCALED_LAYERS >> L & 1;
     using X = typename Level<L - 1>::Y;
-    using Weights = Sheet<X::END, DEEP + 1, WIDE, 8>;  // The last row is the bias.
+    using Weights = Sheet<X::END, DEEP + 1 + 2 * SCALED, WIDE, 8>;  // The last rows are the bias, scale and shift.
     using Y = Sheet<Weights::END, EVENTS, padded(OUTPUTS, 16), 4>;
 };
 
 using First = Level<0>;
 using Last = Level<DEPTH - 1>;
 
-template <int L = 0> INLINE void fetch_weights(const Chain& chain) {
+// What follows the function in the layers whose bit is set in SCALED_LAYERS.
+struct Scaling {
+    const real* scales[16];
+    const real* shifts[16];
+};
+
+template <int L = 0> INLINE void fetch_weights(const Chain& chain, const Scaling& scaling) {
     using This = Level<L>;
     constexpr int WIDEST = 16 / sizeof(real), WIDTH = This::OUTPUTS % WIDEST ? 1 : WIDEST;
 #pragma unroll 4
@@ -39,7 +46,11 @@ template <int L = 0> INLINE void fetch_weights(const Chain& chain) {
         start_copy<WIDTH>(&This::Weights::at(i / This::OUTPUTS, i % This::OUTPUTS), {chain.weights[L] + i});
     for (int i = threadIdx.x; chain.biases[L] && i < This::OUTPUTS; i += THREADS)
         start_copy<1>(&This::Weights::at(This::DEEP, i), {chain.biases[L] + i});
-    if constexpr (L + 1 < DEPTH) fetch_weights<L + 1>(chain);
+    for (int i = threadIdx.x; This::SCALED && i < This::OUTPUTS; i += THREADS) {
+        start_copy<1>(&This::Weights::at(This::DEEP + 1, i), {scaling.scales[L] + i});
+        start_copy<1>(&This::Weights::at(This::DEEP + 2, i), {scaling.shifts[L] + i});
+    }
+    if constexpr (L + 1 < DEPTH) fetch_weights<L + 1>(chain, scaling);
 }
 
 // Fragments side by side share the work of cutting their left operand, as long as four warps still have some.
@@ -58,7 +69,9 @@ template <int L = 0> INLINE void forward() {
 #pragma unroll
         for (int n = 0; n < COUNT * 4; n++) {
             const int column = first + strip_column(n);
-            const real y = activate(function, z[n / 4][n % 4]);
+            real y = activate(function, z[n / 4][n % 4]);
+            if (This::SCALED)
+                y = y * This::Weights::at(This::DEEP + 1, column) + This::Weights::at(This::DEEP + 2, column);
             This::Y::at(fragment_row(n % 4), column) = This::OUTPUTS == This::WIDE || column < This::OUTPUTS ? y : 0;
         }
     }
@@ -66,10 +79,10 @@ template <int L = 0> INLINE void forward() {
     if constexpr (L + 1 < DEPTH) forward<L + 1>();
 }
 
-KERNEL chain_forward(const real* x, real* y, int events, Chain chain) {
+KERNEL chain_forward(const real* x, real* y, int events, Chain chain, Scaling scaling) {
     await_inputs();
     clear_shared(Last::Y::END);
-    fetch_weights(chain);
+    fetch_weights(chain, scaling);
     for (int first = blockIdx.x * EVENTS; first < events; first += gridDim.x * EVENTS) {
         const int count = min(EVENTS, events - first);
 #pragma unroll 1

@@ -17,7 +17,7 @@ INLINE Point output_point(unsigned row) {
 // The matrix [pixels, taps * channels of a group] of an image, which is x or, if it is read BACKWARDS, the gradient of
 // z.
 template <bool BACKWARDS, bool TRANSPOSED> struct Patches {
-    static constexpr bool ALONG_DEPTH = !TRANSPOSED, OVERLAPS = true;
+    static constexpr bool ALONG_DEPTH = !TRANSPOSED, OVERLAPS = true, STRIDED = false;
     static constexpr int WIDTH = A_WIDTH;
     static constexpr unsigned ALL = BACKWARDS ? FILTERS : CHANNELS, OWN = ALL / GROUPS;
     const real* data;
@@ -32,7 +32,7 @@ template <bool BACKWARDS, bool TRANSPOSED> struct Patches {
 
 // A group's weights [taps, channels, filters] as the matrix [taps * filters, channels].
 struct TurnedWeights {
-    static constexpr bool ALONG_DEPTH = true, OVERLAPS = false;
+    static constexpr bool ALONG_DEPTH = true, OVERLAPS = false, STRIDED = false;
     static constexpr int WIDTH = B_WIDTH;
     static constexpr unsigned OWN = FILTERS / GROUPS;
     const real* data;

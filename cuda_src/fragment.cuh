@@ -40,6 +40,28 @@ INLINE void tensor_product(float (&sums)[4], const unsigned (&a)[4], const unsig
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
+#else
+
+// Adds a(row, k) b(column, k) for four k from `first_k` to a strip of fragments. Tensor cores take float64 as it is.
+template <class T, int COUNT, class A, class B> INLINE void multiply_four(T (&sums)[COUNT][4], A a, B b, int first_k) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(T) == 8) {
+        const int group = threadIdx.x % WARP / 4, k = first_k + threadIdx.x % 4;
+#pragma unroll
+        for (int n = 0; n < COUNT * 4; n += 2)
+            asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+                : "+d"(sums[n / 4][n % 4]), "+d"(sums[n / 4][n % 4 + 1])
+                : "d"(a(fragment_row(n % 4), k)), "d"(b(n / 4 * 8 + group, k)));
+        return;
+    }
+#endif
+#pragma unroll
+    for (int k = first_k; k < first_k + 4; k++) {
+#pragma unroll
+        for (int n = 0; n < COUNT * 4; n++) sums[n / 4][n % 4] += a(fragment_row(n % 4), k) * b(strip_column(n), k);
+    }
+}
+
 #endif
 
 // Adds a(row, k) b(column, k) over DEPTH, a multiple of 8, to a strip of COUNT fragments side by side.
@@ -75,11 +97,7 @@ template <int DEPTH, int COUNT, class A, class B> INLINE void multiply_strip(rea
         }
     }
 #else
-#pragma unroll 4
-    for (int k = 0; k < DEPTH; k++) {
-#pragma unroll
-        for (int n = 0; n < COUNT * 4; n++)
-            sums[n / 4][n % 4] += a(fragment_row(n % 4), k) * b(n / 4 * 8 + fragment_column(n), k);
-    }
+#pragma unroll(sizeof(real) == 8 ? 4 : 1)
+    for (int k = 0; k < DEPTH; k += 4) multiply_four(sums, a, b, k);
 #endif
 }

@@ -60,6 +60,8 @@ INLINE real sigmoid(real x) { return quotient(real(1), 1 + exp(-x)); }
 INLINE real softplus(real x) { return larger<real>(x, 0) + log1p(exp(-fabs(x))); }
 INLINE real clamped(real x, real low, real high) { return smaller(larger(x, low), high); }
 INLINE real sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+// A sum has no branch, so that a thread's elements go through it side by side.
+INLINE real elu(real x, real alpha) { return fmax(x, real(0)) + alpha * expm1(smaller<real>(x, 0)); }
 INLINE real gelu_gate(real x) { return sigmoid(GAIN * (x + CUBIC * x * x * x)); }
 
 INLINE real activate(const Function& f, real x) {
@@ -72,8 +74,8 @@ INLINE real activate(const Function& f, real x) {
     case SOFTSIGN: return x / (1 + fabs(x));
     case GAUSS: return exp(-x * x);
     case LEAKY_RELU: return x > 0 ? x : a * x;
-    case ELU: return x > 0 ? x : a * expm1(x);
-    case SELU: return b * (x > 0 ? x : a * expm1(x));
+    case ELU: return elu(x, a);
+    case SELU: return b * elu(x, a);
     case GELU: return x * (erfc(-x * ROOT_HALF) / 2);
     case GELU_TANH: return x * gelu_gate(x);
     case SILU: return x * sigmoid(x);

@@ -14,16 +14,20 @@ INLINE void normalise(const real* x, real* y, const Table& table, const Place& p
                [&](size_t i, real value, real, bool real_row) { y[i] = real_row ? (value - mean) * gain + beta : 0; });
 }
 
-KERNEL sum_moments(const real* x, Table table) {
-    await_inputs();
-    const Place place(table);
-    const double origin = pivot(x, table, place);
+// A thread's share of the sums of x and of its square, about the origin.
+INLINE Sums own_moments(const real* x, double origin, const Table& table, const Place& place) {
     Sums own = {};
     place.each(table, x, nullptr, [&](size_t, real value, real, bool real_row) {
         const double offset = value - origin;
         if (real_row) Place::add(own, {offset, offset * offset, 1});
     });
-    place.leave(table, own);
+    return own;
+}
+
+KERNEL sum_moments(const real* x, Table table) {
+    await_inputs();
+    const Place place(table);
+    place.leave(table, own_moments(x, pivot(x, table, place), table, place));
 }
 
 // `saved` [2, channels] keeps the batch's mean and inverse deviation for the backward pass. With `about_zero` a
@@ -33,7 +37,7 @@ KERNEL normalise_batch(const real* x, real* y, const real* gamma, const real* be
     await_inputs();
     const Place place(table);
     const double origin = about_zero ? 0 : pivot(x, table, place);
-    const Sums sums = place.collect(table);
+    const Sums sums = place.across_block(table.alone ? own_moments(x, origin, table, place) : place.own_parts(table));
     if (!place.active) return;
     const int c = place.channel;
     const double count = fmax(sums.count, 1.0), offset = sums.first / count;
@@ -58,17 +62,21 @@ KERNEL normalise_running(const real* x, real* y, const real* gamma, const real* 
     if (place.active) normalise(x, y, table, place, mean[c], gamma[c] / sqrt(variance[c] + real(epsilon)), beta[c]);
 }
 
-// The sums of dy and, unless x is null, of dy times the normalised x.
-KERNEL sum_gradients(const real* dy, const real* x, const real* saved, Table table) {
-    await_inputs();
-    const Place place(table);
+// A thread's share of the sums of dy and, unless x is null, of dy times the normalised x.
+INLINE Sums own_gradients(const real* dy, const real* x, const real* saved, const Table& table, const Place& place) {
     const bool both = x && place.active;
     const real centre = both ? saved[place.channel] : 0, inverse = both ? saved[table.channels + place.channel] : 0;
     Sums own = {};
     place.each(table, dy, x, [&](size_t, real arriving, real value, bool real_row) {
         if (real_row) Place::add(own, {arriving, arriving * (value - centre) * inverse, 1});
     });
-    place.leave(table, own);
+    return own;
+}
+
+KERNEL sum_gradients(const real* dy, const real* x, const real* saved, Table table) {
+    await_inputs();
+    const Place place(table);
+    place.leave(table, own_gradients(dy, x, saved, table, place));
 }
 
 // Any result may be null. With only `dbeta`, this finishes column sums.
@@ -76,7 +84,8 @@ KERNEL finish_gradients(const real* dy, const real* x, const real* saved, const 
                         real* dbeta, int sloped_kind, Table table) {
     await_inputs();
     const Place place(table);
-    const Sums sums = place.collect(table);
+    const Sums sums =
+        place.across_block(table.alone ? own_gradients(dy, x, saved, table, place) : place.own_parts(table));
     const int c = place.channel;
     if (place.leads() && dbeta) dbeta[c] = sums.first;
     if (place.leads() && dgamma) dgamma[c] = sums.second;

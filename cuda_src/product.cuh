@@ -25,7 +25,7 @@ struct Product {
 };
 
 template <bool ALONG_DEPTH_, int WIDTH_> struct Matrix {
-    static constexpr bool ALONG_DEPTH = ALONG_DEPTH_, OVERLAPS = false;
+    static constexpr bool ALONG_DEPTH = ALONG_DEPTH_, OVERLAPS = false, STRIDED = true;
     static constexpr int WIDTH = WIDTH_;
     const real* data;
     int stride;
@@ -54,9 +54,8 @@ INLINE Share own_share(const Product& p) {
 #define MAXIMUM 0
 #endif
 constexpr int SUMS_PITCH = TILE_COLUMNS + 8, RUNS = TILE_COLUMNS / OUT_WIDTH, ROWS_AT_ONCE = THREADS / RUNS;
-constexpr int OWNED = (TILE_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, AT_ONCE = POOLED > 1  ? POOLED
-                                                                               : OWNED < 4 ? OWNED
-                                                                                           : 4;
+constexpr int OWNED = (TILE_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, IN_FLIGHT = 64 / sizeof(real) / OUT_WIDTH;
+constexpr int AT_ONCE = POOLED > 1 ? POOLED : OWNED < IN_FLIGHT ? OWNED : IN_FLIGHT;
 constexpr int APART = POOLED > 1 ? 1 : ROWS_AT_ONCE;
 
 using Results = Run<real, OUT_WIDTH>;
@@ -97,7 +96,7 @@ INLINE void end_tile(const Ending& ending, const Share& share, int start, unsign
     const Results bias = read(ending.bias, start + own), scale = read(ending.scale, start + own),
                   shift = read(ending.shift, start + own);
     const auto place = [&](int row) {
-        return size_t((share.first_row + row) / POOLED) * ending.out_stride + start + own;
+        return unsigned(share.first_row + row) / POOLED * ending.out_stride + start + own;
     };
 #pragma unroll 1
     for (int first = threadIdx.x / RUNS * POOLED; first < rows; first += AT_ONCE * ROWS_AT_ONCE) {

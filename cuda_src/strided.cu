@@ -1,5 +1,5 @@
 // Copies, arithmetic, comparisons, choices and reductions on tensors of any strides. Here REAL may be any element type.
-// One thread owns one result, except that a reduction may give each result a whole warp.
+// One thread owns one result, except that a reduction may give each result up to a whole block.
 #include "common.cuh"
 
 enum Arithmetic { ADD, SUB, MUL, DIV, POW, MAX, MIN };
@@ -46,6 +46,11 @@ template <class T> INLINE T combined(int kind, T a, T b) {
     }
 }
 
+// The kinds that reduce, without the code of the others.
+template <class T> INLINE T folded(int kind, T a, T b) {
+    return kind == ADD ? a + b : kind == MUL ? a * b : kind == MAX ? larger(a, b) : smaller(a, b);
+}
+
 // Negative indices count from the end, and wild ones are clamped.
 INLINE int wrapped(long long index, int size) {
     return smaller<long long>(larger<long long>(index < 0 ? index + size : index, 0), size - 1);
@@ -88,19 +93,34 @@ KERNEL take(const real* a, const long long* b, real* y, int size, int stride, Wa
     y[thread_number()] = a[at.a + wrapped(b[at.b], size) * stride];
 }
 
-// y = the combination of a over `inner` / divisor, for each element of `outer`. `lanes` is 1, or 32 if `inner` has at
-// least so many elements. Floating-point numbers are combined in double precision.
-KERNEL reduce(const real* a, real* y, double divisor, int kind, int lanes, Walk outer, Walk inner) {
+// y = the combination of a over `inner` / divisor, for each element of `outer`. `lanes` threads share a result: a power
+// of two, and unless it is 1 at most the count of `inner`. If its elements lie `apart`, neighbouring threads take
+// neighbouring results. Floating-point numbers are combined in double precision.
+KERNEL reduce(const real* a, real* y, double divisor, int kind, int lanes, int apart, Walk outer, Walk inner) {
     await_inputs();
-    const unsigned result = blockIdx.x * (THREADS / lanes) + threadIdx.x / lanes, lane = threadIdx.x % lanes;
-    if (result >= outer.count) return;
-    a += Offsets(outer, result).a;
-    TOTAL total = a[Offsets(inner, lane).a];
-    for (unsigned i = lane + lanes; i < inner.count; i += lanes)
-        total = combined<TOTAL>(kind, total, a[Offsets(inner, i).a]);
-    for (int distance = lanes / 2; distance; distance /= 2)
-        total = combined(kind, total, __shfl_xor_sync(~0u, total, distance));
-    if (lane == 0) y[result] = divisor == 1 ? real(total) : real(total / divisor);
+    constexpr int AT_ONCE = 4;
+    __shared__ TOTAL shares[THREADS];
+    const unsigned each = THREADS / lanes, lane = apart ? threadIdx.x / each : threadIdx.x % lanes;
+    const unsigned result = blockIdx.x * each + (apart ? threadIdx.x % each : threadIdx.x / lanes);
+    const unsigned count = result < outer.count ? inner.count : 0;
+    a += Offsets(outer, count ? result : 0).a;
+    TOTAL total = 0;
+    for (unsigned first = lane; first < count; first += AT_ONCE * lanes) {
+        real seen[AT_ONCE];
+#pragma unroll
+        for (int n = 0; n < AT_ONCE; n++) seen[n] = a[Offsets(inner, smaller(first + n * lanes, count - 1)).a];
+#pragma unroll
+        for (int n = 0; n < AT_ONCE; n++) {
+            const unsigned i = first + n * lanes;
+            if (i < count) total = i == lane ? static_cast<TOTAL>(seen[n]) : folded<TOTAL>(kind, total, seen[n]);
+        }
+    }
+    for (unsigned span = lanes / 2; span; span /= 2) {
+        if (lane >= span && lane < 2 * span) shares[threadIdx.x] = total;
+        __syncthreads();
+        if (lane < span) total = folded(kind, total, shares[threadIdx.x + span * (apart ? each : 1)]);
+    }
+    if (result < outer.count && lane == 0) y[result] = divisor == 1 ? real(total) : real(total / divisor);
 }
 
 KERNEL fill(real* y, int count, double value) {

@@ -2,7 +2,8 @@
 //
 // A block owns up to 32 neighbouring channels (blockIdx.y) of a share of the rows (blockIdx.x), and a thread one
 // channel of some of those rows. A first launch leaves each block's sums in `parts`; the blocks of a second add them
-// up, all in the same order, and go on from there.
+// up, all in the same order, and go on from there. With few rows a block is `alone` with all those of NARROW channels,
+// and one launch does both.
 #pragma once
 #include "common.cuh"
 
@@ -19,14 +20,17 @@ struct Table {
     int rows;
     int channels;
     int stride;
+    int alone;
 };
+
+constexpr int NARROW = 8;
 
 struct Place {
     int width, lines, line, channel;
     bool active;
 
     INLINE explicit Place(const Table& table) {
-        width = min(table.channels, WARP);
+        width = min(table.channels, table.alone ? NARROW : WARP);
         lines = THREADS / width;
         line = threadIdx.x / width;
         channel = blockIdx.y * width + threadIdx.x % width;
@@ -73,12 +77,12 @@ struct Place {
         if (active && line == 0) table.parts[blockIdx.x * table.channels + channel] = sums;
     }
 
-    INLINE Sums collect(const Table& table) const {
+    INLINE Sums own_parts(const Table& table) const {
         Sums own = {};
 #pragma unroll 4
         for (int part = line; active && part < table.part_count; part += lines)
             add(own, table.parts[part * table.channels + channel]);
-        return across_block(own);
+        return own;
     }
 
     INLINE bool leads() const { return active && line == 0 && blockIdx.x == 0; }

@@ -6,7 +6,7 @@
 //
 // An operand gives `at(outer, k)`: the Source of an element. `outer` is a row of the left operand or a column of the
 // right one. Runs of WIDTH elements are contiguous and aligned, ALONG_DEPTH or along `outer`.
-// If it OVERLAPS, many of its elements share an address.
+// If it OVERLAPS, many of its elements share an address. If it is STRIDED, its lines are `stride` apart.
 #pragma once
 #include "copies.cuh"
 #include "fragment.cuh"
@@ -35,6 +35,22 @@ template <class Operand, int OUTERS> struct Slab {
     INLINE void fetch(const Operand& operand, int first_outer, int outers, int first_k, int end_k) const {
         constexpr int RUNS = LINE / Operand::WIDTH, LINES_AT_ONCE = THREADS / RUNS;
         const int along = threadIdx.x % RUNS * Operand::WIDTH;
+        if constexpr (Operand::STRIDED) {
+            // Counting from the thread's first line keeps the addresses of the others out of the registers.
+            const int own = threadIdx.x / RUNS;
+            const int outer = Operand::ALONG_DEPTH ? own : along, k = Operand::ALONG_DEPTH ? along : own;
+            const int outers_left = outers - first_outer - outer, depth_left = end_k - first_k - k;
+            const int lines = (Operand::ALONG_DEPTH ? depth_left : outers_left) <= 0 ? 0
+                              : Operand::ALONG_DEPTH                                 ? outers_left
+                                                                                     : depth_left;
+            const real* const first = operand.at(first_outer + outer, first_k + k).address;
+            if (LINES < LINES_AT_ONCE && own >= LINES) return;
+#pragma unroll
+            for (int line = 0; line < LINES; line += LINES_AT_ONCE)
+                start_copy<Operand::WIDTH, false>(&(*this)(outer, k) + line * PITCH,
+                                                  {first + size_t(line) * unsigned(operand.stride), line < lines});
+            return;
+        }
 #pragma unroll
         for (int first_line = 0; first_line < LINES; first_line += LINES_AT_ONCE) {
             const int line = first_line + threadIdx.x / RUNS;
@@ -84,14 +100,13 @@ template <class A, class B> INLINE void multiply_eight(Fragments& sums, A a, B b
 #else
 
 template <class A, class B> INLINE void multiply_eight(Fragments& sums, A a, B b, const Seat& seat, int first_k) {
-#pragma unroll 2
-    for (int k = first_k; k < first_k + 8; k++) {
+#pragma unroll(sizeof(real) == 8 ? 2 : 1)
+    for (int k = first_k; k < first_k + 8; k += 4) {
 #pragma unroll
-        for (int n = 0; n < DOWN * ACROSS * 4; n++) {
-            const int i = n / 4 / ACROSS, j = n / 4 % ACROSS;
-            const real left = a(seat.row + i * 16 + n % 4 / 2 * 8, k);
-            sums[i][j][n % 4] += left * b(seat.column + j * 8 + seat.member * 2 + n % 2, k);
-        }
+        for (int i = 0; i < DOWN; i++)
+            multiply_four(
+                sums[i], [&](int row, int k) { return a(seat.row - seat.group + i * 16 + row, k); },
+                [&](int column, int k) { return b(seat.column + column, k); }, k);
     }
 }
 
@@ -110,9 +125,8 @@ template <class A, class B> INLINE void multiply_slab(Fragments& sums, A a, B b,
 }
 
 // Walks the depth. With `sums_columns`, a thread also adds up some elements of column threadIdx.x % TILE_COLUMNS of b.
-template <class A, class B>
-INLINE void accumulate(const A& a, const B& b, const Share& share, bool sums_columns, Fragments& sums,
-                       real& column_sum) {
+template <class A, class B> INLINE void accumulate(const A& a, const B& b, const Share& share, bool sums_columns,
+                                                   Fragments& sums, real& column_sum) {
     using Left = Slab<A, TILE_ROWS>;
     using Right = Slab<B, TILE_COLUMNS>;
     const auto left = [&](int slab) { return Left{shared_memory() + slab % STAGES * (Left::SIZE + Right::SIZE)}; };

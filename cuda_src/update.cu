@@ -1,4 +1,4 @@
-// Clipping and the optimiser's step, in one sweep over the flat parameters. One thread owns one parameter.
+// Clipping and the optimiser's step, over a stretch of the flat parameters. One thread owns one parameter.
 #include "update.cuh"
 
 // Each of at most THREADS blocks sums the first or second powers of its share of the values.
@@ -22,9 +22,10 @@ KERNEL update(real* weights, const real* gradients, real* first, real* second, c
     }
     const unsigned i = thread_number();
     if (i >= count) return;
-    real w = weights[i], m = first[i], v = second[i];
+    const bool has_first = u.rule != ADAGRAD, has_second = u.rule != SGD;
+    real w = weights[i], m = has_first ? first[i] : 0, v = has_second ? second[i] : 0;
     Stride(u, paces[state->current]).take(i < regularised, gradients[i] * shrink, w, m, v);
     weights[i] = w;
-    first[i] = m;
-    second[i] = v;
+    if (has_first) first[i] = m;
+    if (has_second) second[i] = v;
 }

@@ -22,7 +22,8 @@ GROUPS = {
         "WIDE": 16,
         "FUNCTION": TANH,
     },
-    "strided chain": CHAIN | {"RESULT": "int", "TOTAL": "double"},
+    "narrow": {"OUTPUTS": 3, "SHARERS": 256, "FUNCTION": TANH, "LOSS": "SOFTMAX_CROSS_ENTROPY"},
+    "strided chain": CHAIN | {"SCALED_LAYERS": 1, "RESULT": "int", "TOTAL": "double"},
     "chain_training": CHAIN | {"EVENTS": 2, "PATCH_LIST": "0, 2", "LOSS": "SQUARED_ERROR", "RULE": "ADAM"},
     "sequence dense recurrent_spread": TILE | WIDTHS | CELLS | {"HIDDEN": 16},
     "convolution recurrent_steps": TILE
@@ -32,6 +33,7 @@ GROUPS = {
     | {"GROUPS": 1, "POOL": "1, 1, 1", "PASS": "FORWARD"},
     "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1, "SUMS": 1},
     "recurrent_tiled": CELLS | {"THREADS": 32, "HIDDEN": 7, "FEATURES": 3},
+    "patches": WINDOWS | {"RUN": 4},
     "pool recurrent_resident": WINDOWS
     | CELLS
     | {

@@ -98,6 +98,22 @@ def test_a_primitive_writes_into_the_callers_arrays(cupy, gpu):
         tanh.forward(X, scratchpad=np.empty(4096, np.uint8))
 
 
+def test_repeated_calls_of_a_primitive_follow_their_arrays(device):
+    """Calls that look like the one before skip its checks, which those that differ must not."""
+    from tmva_dnn.backends.cuda.arrays import DeviceArray
+
+    tanh = primitives.Activation(X.shape, "tanh").on("cuda", training=True)
+    for turn, (there, events) in enumerate([(True, 300)] * 3 + [(False, 300)] * 2 + [(True, 7)] * 2):
+        x = X[:events] + turn / 4
+        result = tanh.forward(DeviceArray.of(device, x) if there else x)
+        found = {"y": result["y"], "dx": tanh.backward(result, x)["x"]}
+        assert all(isinstance(array, DeviceArray) == there for array in found.values())
+        expected = {"y": np.tanh(x), "dx": x * (1 - np.tanh(x) ** 2)}
+        assert_close({name: np.asarray(array) for name, array in found.items()}, expected, turn)
+    with pytest.raises(td.ShapeError, match="float32"):
+        tanh.forward(DeviceArray.of(device, X[:7].astype(np.float64)))
+
+
 def test_threads_predict_and_train_at_once(gpu):
     shared = network(gpu)
 

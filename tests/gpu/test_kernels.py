@@ -6,6 +6,7 @@ import pytest
 import tmva_dnn as td
 from tmva_dnn.graph import Window, ops
 
+from ..conftest import need
 from ..contract.dense_cases import batch_norm, dense
 from ..contract.image_cases import SAME, conv, conv_case
 from ..contract.networks import Study
@@ -49,13 +50,38 @@ def flattened_case(shape, filters):
     return Case(f"conv-{shape[0]}x{filters}-flattened", draw, 3)
 
 
+def dropped_case(activation):
+    return Case(
+        f"dense-{activation}-dropout",
+        lambda s: s.add(ops.Dropout(0.3, 2, 1), dense(s, s.input((5,)), 37, activation)),
+        45,
+    )
+
+
+def whole_pool_case(kind):
+    def draw(s):
+        y = conv(s, s.input((2, 13, 11)), 21, (SAME, SAME), "tanh")
+        return s.add(ops.Pool(kind, (Window(13), Window(11))), y)
+
+    return Case(f"conv-then-whole-{kind}pool", draw, 3)
+
+
+FUSED = [
+    *map(whole_pool_case, ("max", "average")),
+    *map(dropped_case, ("elu", "tanh")),
+    *(dense_case(*sizes) for sizes in ((35, 7, 3), (11, 130, 1), (3, 1100, 2), (5, 70, 13))),
+]
+MANY_ROWS = Case("batchnorm-500x37", lambda s: batch_norm(s, s.input((37,)), 1), 500)
 CASES = [
+    *FUSED,
+    MANY_ROWS,
     flattened_case((3, 19, 17), 10),
     flattened_case((40, 5, 7), 70),
     normalised_case(9, (2, 11, 12)),
     normalised_case(3, (1, 9, 9), 30),
     pooled_case("max", 50, (32, 17, 16), 40, 2, 2),
     pooled_case("max", 3, (17, 9), 5, 2),
+    pooled_case("max", 2, (1, 7, 6), 35, 2, 2),
     pooled_case("max", 4, (20, 7, 9), 8, 2, 2),
     pooled_case("average", 4, (20, 5, 9), 6, 2, 4),
     *(dense_case(*sizes) for sizes in ((2100, 520, 1000), (3001, 301, 299), (9000, 70, 30), (100, 2250, 100))),
@@ -99,6 +125,23 @@ def test_training_fuses_batch_norm_sums_and_maxima_into_convolutions(device):
     assert (ops.Pool not in ops_left) == (Target("cuda").backend(PLAIN).tensor_products("float32") == 3)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [conv_case(30, (8, 16, 15), 12, (SAME, SAME), "tanh"), conv_case(7, (3, 401), 5, (Window(4, 2, 2),), bias=False)],
+    ids=str,
+)
+def test_weight_gradient_from_written_out_patches(case, monkeypatch):
+    need("cudnn")
+    from tmva_dnn.backends.cuda.kernels import timing
+
+    monkeypatch.setattr(timing, "fastest", lambda methods: min(methods, key=lambda method: method.name != "cublas"))
+    for variant in (Variant(), EXACT):
+        sketch = Sketch(case, variant.dtype, training=True)
+        run = Run(sketch, Target("cudnn").backend(variant), sketch.data + sketch.weights, 3)
+        check_training(case, sketch, run, variant)
+        assert "cublas" in run.passes.explain().steps[1].implementation
+
+
 def relative_error(gpu, **options):
     random = np.random.default_rng(0)
     x, weight = random.random((2048, 1024), np.float32), random.random((1024, 512), np.float32)
@@ -137,6 +180,29 @@ STUDIES = [
     Study("resident-many", [*[td.Dense(64, "tanh")] * 3, td.Dense(1)], (3,), batch=600),
     Study("resident-wide", [td.Dense(203, "tanh"), td.Dense(181, "tanh"), td.Dense(1)], (3,), batch=5),
 ]
+
+
+REPLAYED = [
+    Study(
+        "large-arrays",
+        [td.Dense(520, "tanh"), td.Dense(530, "tanh"), td.Dense(3)],
+        (5,),
+        "multiclass",
+        optimizer=td.SGD(0.01, 0.5, l2=0.1),
+    ),
+    Study("both-ways", [td.GRU(9, 2, "bidirectional"), td.Dense(2)], (4, 3), "regression", ragged=True, batch=7),
+    Study("both-ways-spread", [td.LSTM(270, direction="bidirectional"), td.Dense(1)], (3, 2), batch=7),
+    Study(
+        "both-ways-stepwise", [td.GRU(9, 2, "bidirectional", linear_before_reset=False), td.Dense(1)], (3, 2), batch=7
+    ),
+]
+
+
+@pytest.mark.parametrize("study", REPLAYED, ids=str)
+def test_branches_that_run_side_by_side(study, device):
+    expected = study.trained("numpy", EXACT)
+    for variant in (PLAIN, EXACT):
+        assert_close(study.trained("cuda", variant), expected, variant, slack=10)
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=str)

@@ -1,11 +1,16 @@
 """Replayed graphs, streaming, and where "auto" puts a model."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import tmva_dnn as td
 
+from ..conftest import CHECKOUT
 from ..contract.targets import assert_close
+from ..training.test_mpi import launcher
 
 NETWORKS = {
     "resident": ([td.Dense(20, "tanh"), td.Dropout(0.1), td.Dense(1)], (6,)),
@@ -87,13 +92,22 @@ def test_a_command_waits_only_for_those_that_touch_its_memory(device):
     from tmva_dnn.backends.cuda.replay import predecessors
 
     def command(reads, writes):
-        made = LibraryCall(print, ())
+        made = LibraryCall("", print, ())
         made.reads, made.writes = ([("arena", *span) for span in spans] for spans in (reads, writes))
         return made
 
     a, b, c, both = (0, 4), (4, 8), (8, 12), (0, 8)
     queue = [command([], [a]), command([a], [b]), command([a], [c]), command([], [both]), command([c], [])]
     assert predecessors(queue) == [[], [0], [0], [2, 1], [2]]
+    for number, strand in enumerate((0, 0, 1, 1)):
+        queue[number].strand = "pair", strand
+    assert predecessors(queue) == [[], [0], [], [2], [2]]
+
+
+def test_two_ranks_train_like_one_process(gpu):
+    command = [launcher(), "-n", "2", sys.executable, "-m", "mpi4py", "-m", "tests.gpu.ranks", gpu]
+    job = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=240)
+    assert (job.returncode, job.stdout.count("done")) == (0, 2), job.stderr
 
 
 def test_auto_takes_the_gpu_only_where_it_pays(device):

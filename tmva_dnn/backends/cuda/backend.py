@@ -17,6 +17,7 @@ from .driver import device_count, open_device
 from .engine import GpuEngine
 from .kernels import CUDNN, OURS, chain
 from .kernels.conv import ALGORITHMS, with_pools
+from .kernels.pointwise import with_dropouts
 from .libraries import cublas, cudnn
 from .passes import GpuPasses
 from .program import ALIGNMENT
@@ -67,7 +68,7 @@ class CudaBackend(Backend):
             return graph
         if self.tensor_products("float32") == 3 and self.options.conv_forward in ("auto", "implicit"):
             graph = with_pools(graph, training=training)
-        return graph if training else chain.merged(graph, self)
+        return with_dropouts(graph) if training else chain.merged(graph, self)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         return DeviceArray(self.device, shape, dtype)

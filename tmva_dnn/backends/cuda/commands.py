@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,10 @@ class Ref:
     def __add__(self, elements: int) -> "Ref":
         return Ref(self.base, self.start, self.end, self.item, self.moved + elements * self.item)
 
+    def stretch(self, first: int, end: int) -> "Ref":
+        """Only these elements, so that commands that touch the others need not wait."""
+        return Ref(self.base, self.offset + first * self.item, self.offset + end * self.item, self.item)
+
     @property
     def offset(self) -> int:
         return self.start + self.moved
@@ -47,11 +51,15 @@ def absolute(array: DeviceArray) -> Ref:
 
 
 class Command(ABC):
-    """`reads` and `writes` tell a graph which commands must wait for which. An `idle` one has nothing to do."""
+    """`reads` and `writes` tell a graph which commands must wait for which. An `idle` one has nothing to do.
+
+    `strand` is set by `side_by_side`.
+    """
 
     reads: list[Region]
     writes: list[Region]
     idle = False
+    strand: tuple[object, int] | None = None
 
     @abstractmethod
     def run(self, device: Device, bases: Bases, stream: Any) -> None: ...
@@ -139,15 +147,19 @@ class Launch(Command):
 
 @dataclass
 class LibraryCall(Command):
-    """`function(stream, *arguments)`, with each Ref replaced by its address. Those in `written` are written."""
+    """`function(stream, *arguments)`, with each Ref replaced by its address. Those in `written` are written.
 
+    Calls into one `library` wait for each other, as they share its handle.
+    """
+
+    library: str
     function: Callable[..., None]
     arguments: Sequence[Any]
     written: Sequence[Ref | None] = field(default=())
 
     def __post_init__(self) -> None:
         self.reads = [argument.region for argument in self.arguments if isinstance(argument, Ref)]
-        self.writes = [ref.region for ref in self.written if ref] + [("library handles", 0, 1)]
+        self.writes = [ref.region for ref in self.written if ref] + [(f"handle of {self.library}", 0, 1)]
 
     def run(self, device: Device, bases: Bases, stream: Any) -> None:
         self.function(
@@ -157,6 +169,19 @@ class LibraryCall(Command):
                 for a in self.arguments
             ],
         )
+
+
+def side_by_side(*strands: Iterable[Command]) -> Iterator[Command]:
+    """The commands of all strands. No strand touches an element that another writes, even in the same tensor.
+
+    So the launches of one need not wait for those of another. Library calls still do, as they share their handles.
+    """
+    owner = object()
+    for number, strand in enumerate(strands):
+        for command in strand:
+            if isinstance(command, Launch):
+                command.strand = owner, number
+            yield command
 
 
 def compiled(device: Device, commands: Iterable[Command]) -> list[Command]:

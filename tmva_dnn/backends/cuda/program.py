@@ -17,7 +17,9 @@ from .driver import Device
 from .kernels.base import MOST_ELEMENTS, Operands
 from .kernels.conv import Conv
 from .kernels.conv_methods import PASSES
+from .kernels.narrow import Judgement, NarrowDense
 from .kernels.norm import BatchNorm
+from .kernels.pointwise import Loss
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -77,6 +79,7 @@ class Program:
         self._places = {booking: (home, self.arenas[home].offsets[placed[booking]]) for booking, home in homes.items()}
         self._hand_over_slopes()
         self._hand_over_sums()
+        self._hand_over_loss()
 
     @property
     def nbytes(self) -> int:
@@ -150,6 +153,20 @@ class Program:
             elif arriving and (giver := givers.get((step.node.output, arriving))):
                 operands = {"sloped": self.tensor(x), "saved": self.at(norm.saved, norm.family.item)}
                 norm.gradient_parts = giver.leave_sums(operands)
+
+    def _hand_over_loss(self) -> None:
+        """Let a narrow last layer compute the loss between its two passes, which makes one launch of three."""
+        count, steps, kernels = self.schedule.forward_count, self.schedule.steps, self.plan.kernels
+        if not 0 < count < len(steps):
+            return
+        (loss, layer), (judge, kernel) = steps[count - 1 : count + 1], kernels[count - 1 : count + 1]
+        if not (isinstance(judge, Loss) and isinstance(kernel, NarrowDense) and layer.backward):
+            return
+        (z, *given), (losses, dz) = loss.node.inputs, loss.node.outputs
+        plain = kernel.problem.op.activation == ops.IDENTITY and len(self.schedule.graph.readers()[str(z)]) == 1
+        if plain and losses and z == layer.node.output and self.schedule.root(str(layer.output_gradients[0])) == dz:
+            tensors = (self.tensor(str(name)) for name in (*given, losses))
+            kernel.judgement, judge.handed_over = Judgement(judge.problem.op.kind, *tensors), True
 
     def _reads(self, reader: Step, step: Step) -> bool:
         return self.schedule.root(str(reader.node.inputs[0])) == step.node.output

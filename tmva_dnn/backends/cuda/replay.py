@@ -1,6 +1,7 @@
 """CUDA graphs in which a command waits only for those that touch the same memory."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ def predecessors(commands: Sequence[Command]) -> list[list[int]]:
     overlapping = {a: [b for b in regions if a[0] == b[0] and a[1] < b[2] and b[1] < a[2]] for a in regions}
     readers: dict[Region, int] = dict.fromkeys(regions, 0)  # Sets of commands, as bits.
     writers = dict(readers)
+    strands: dict[object, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     ancestors: list[int] = []
     result = []
     for number, command in enumerate(commands):
@@ -23,6 +25,10 @@ def predecessors(commands: Sequence[Command]) -> list[list[int]]:
         for region in command.reads + command.writes:
             for other in overlapping[region]:
                 needed |= writers[other] | (readers[other] if region in command.writes else 0)
+        if command.strand:
+            owner, own = command.strand
+            strands[owner][own] |= 1 << number
+            needed &= ~sum(members for other, members in strands[owner].items() if other != own)
         direct, covered = [], 0
         while needed & ~covered:
             direct.append(latest := (needed & ~covered).bit_length() - 1)

@@ -12,6 +12,7 @@ from .arrays import DeviceArray
 from .commands import THREADS, Bases, Launch, Ref, Shape, absolute
 from .kernels import chain
 from .kernels.base import Family
+from .kernels.pointwise import Thinned
 
 _MOST_EVENTS, _MOST_ROUNDS = 4, 8
 """What a block takes at once, and how often in a step. Beyond that a replayed graph is faster."""
@@ -41,6 +42,8 @@ def _layers(schedule: Schedule) -> tuple[list[chain.Layer], _Names] | None:
             layers[-1] = last._replace(dropout=op)
         elif last and not last.dropout and isinstance(op, ops.Activation) and last.function == ops.IDENTITY:
             layers[-1] = last._replace(function=op)
+        elif last and not last.dropout and isinstance(op, Thinned) and last.function == ops.IDENTITY:
+            layers[-1] = last._replace(function=op.function, dropout=op.dropout)
         else:
             return None
         value = node.output

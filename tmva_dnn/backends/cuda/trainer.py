@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _JUDGED_EVENTS = 4096
 _MEMORY_SHARE = 32
+_LARGE_ARRAY = 1 << 18
 _NO_PACES = np.empty((0, 3))
 
 
@@ -180,18 +182,20 @@ def _paces(update: Update, rates: Array, taken: int) -> Array:
 
 
 def _update(family: Family, update: Update, parameters: Any, refs: dict[str, Ref], state: Ref) -> list[Command]:
+    """A large array has a launch of its own, which runs beside the backward pass of the layers in front of it."""
     count = parameters.trained
     blocks = min(-(-count // (4 * THREADS)), THREADS)
     arguments = dataclasses.asdict(update) | {"rule": sources.member("update", "Rule", update.rule)}
-    arguments |= {name: refs[name] for name in ("gradients", "first", "second", "paces")}
-    arguments |= {
-        "squares": refs["sums"],
-        "count": count,
-        "weights": refs["flat"],
-        "state": state,
-        "square_count": blocks,
-        "regularised": parameters.regularised,
-    }
+    arguments |= {"squares": refs["sums"], "square_count": blocks, "paces": refs["paces"], "state": state}
     squares = {"values": refs["gradients"], "sums": refs["sums"], "count": count, "power": 2}
-    clipping = [family.launch("update", "sum_powers", Shape((blocks,)), **squares)] if update.clip_norm else []
-    return [*clipping, family.each("update", "update", count, **arguments)]
+    launches: list[Command] = []
+    if update.clip_norm:
+        launches.append(family.launch("update", "sum_powers", Shape((blocks,)), **squares))
+    arrays = itertools.pairwise([*(parameters.offsets[name] for name in parameters.trained_names), count])
+    edges = {edge for start, end in arrays if end - start >= _LARGE_ARRAY for edge in (start, end)}
+    for start, end in reversed(list(itertools.pairwise(sorted({0, count} | edges)))):
+        own = {name: refs[name].stretch(start, end) for name in ("gradients", "first", "second")}
+        own["weights"] = refs["flat"].stretch(start, end)
+        sizes = {"count": end - start, "regularised": max(parameters.regularised - start, 0)}
+        launches.append(family.each("update", "update", end - start, **arguments, **own, **sizes))
+    return launches

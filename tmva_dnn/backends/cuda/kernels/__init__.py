@@ -6,19 +6,23 @@ from .chain import ChainKernel
 from .conv import Conv
 from .cudnn_recurrent import CudnnRecurrent
 from .dense import Dense, MatMul
+from .narrow import NarrowDense
 from .norm import BatchNorm
-from .pool import Pool
+from .pool import Pool, WholePool
 from .recurrent import Recurrent
 
 OURS = (
     ChainKernel,
+    NarrowDense,
     Dense,
     MatMul,
     Conv,
+    WholePool,
     Pool,
     Recurrent,
     BatchNorm,
     pointwise.Activation,
+    pointwise.ActivatedDropout,
     pointwise.Dropout,
     pointwise.Interpolate,
     pointwise.Loss,

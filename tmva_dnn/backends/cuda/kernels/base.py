@@ -114,6 +114,12 @@ class GpuKernel(Kernel):
     def shape(self, o: Operands, position: int = 0) -> tuple[int, ...]:
         return self.problem.input(position).sized(o.events)
 
+    def apply_slope(self, o: Operands, function: ops.Activation) -> Command:
+        """Multiply the gradient of y, in place, by the slope that the function has where it gives y."""
+        count = self.problem.output.count(o.events)
+        operands = {"kept": o.y[0], "dy": o.dy[0], "dx": o.dy[0], "count": count}
+        return self.family.each("activation", "activation_backward", count, **operands, **function_arguments(function))
+
     def slope_arguments(self, o: Operands) -> dict[str, Any]:
         return {"sloped": o.x[0], "sloped_kind": kind_of(self.slope)} if self.slope else {}
 

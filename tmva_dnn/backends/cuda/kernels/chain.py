@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _EVENTS = 16
 _MOST_LAYERS = 16
+_MOST_WEIGHTS = 1 << 14
+"""A larger layer is quicker on our tiles, which cut each weight once for many more events."""
 _STATIC_BYTES = 1024
 
 
@@ -22,6 +24,7 @@ class Layer(NamedTuple):
     outputs: int
     function: ops.Activation
     dropout: ops.Dropout | None = None
+    scaled: bool = False
 
 
 def _shared_bytes(layers: list[Layer], family: Family) -> int:
@@ -32,7 +35,7 @@ def _shared_bytes(layers: list[Layer], family: Family) -> int:
 
     total = _EVENTS * pitch(round_up(layers[0].inputs, 16))
     for layer in layers:
-        total += (round_up(layer.inputs, 8) + 1) * pitch(round_up(layer.outputs, 8), 8)
+        total += (round_up(layer.inputs, 8) + 1 + 2 * layer.scaled) * pitch(round_up(layer.outputs, 8), 8)
         total += _EVENTS * pitch(round_up(layer.outputs, 16))
     return total * family.item
 
@@ -43,7 +46,7 @@ def fits(layers: list[Layer], shared_bytes: int, family: Family) -> bool:
 
 def settings(layers: list[Layer], family: Family) -> dict[str, Any]:
     described = []
-    for inputs, outputs, function, dropout in layers:
+    for inputs, outputs, function, dropout, _ in layers:
         draw = (1 / (1 - dropout.rate), dropout.threshold, dropout.stream % 2**32) if dropout else (1.0, 0, 0)
         described.append("{{{}, {}, {}, {!r}, {}u, {}u}}".format(inputs, outputs, function_literal(function), *draw))
     return {"LAYER_LIST": ", ".join(described), "TENSOR_PRODUCTS": family.tensor_products}
@@ -51,7 +54,7 @@ def settings(layers: list[Layer], family: Family) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class DenseChain(ops.Op):
-    """Dense layers one after the other. The inputs are x and then each layer's weight and bias."""
+    """Dense layers one after the other. The inputs are x and then each layer's weight, bias, scale and shift."""
 
     functions: tuple[ops.Activation, ...]
 
@@ -59,7 +62,8 @@ class DenseChain(ops.Op):
         return x.shaped(*x.shape[:-1], self.layers((x, *arrays))[-1].outputs)
 
     def layers(self, inputs: Any) -> list[Layer]:
-        return [Layer(*weight.shape, function) for weight, function in zip(inputs[1::2], self.functions, strict=True)]  # type: ignore[call-arg]
+        arrays = zip(inputs[1::4], inputs[3::4], self.functions, strict=True)
+        return [Layer(*weight.shape, function, scaled=bool(scale)) for weight, scale, function in arrays]  # type: ignore[call-arg,misc]
 
 
 def merged(graph: Graph, backend: "CudaBackend") -> Graph:
@@ -67,15 +71,9 @@ def merged(graph: Graph, backend: "CudaBackend") -> Graph:
     readers = graph.readers()
 
     def as_chain(node: Node | None) -> Node | None:
-        if (
-            node
-            and type(node.op) is ops.Dense
-            and len(node.inputs) <= 3
-            and all(graph.types[str(node.inputs[1])].shape)
-        ):
-            return Node(
-                node.name, DenseChain((node.op.activation,)), (*node.inputs, None)[:3], node.outputs, node.fused
-            )
+        if node and type(node.op) is ops.Dense and all(graph.types[str(node.inputs[1])].shape):
+            inputs = (*node.inputs, None, None, None)[:5]
+            return Node(node.name, DenseChain((node.op.activation,)), inputs, node.outputs, node.fused)
         return node if node and isinstance(node.op, DenseChain) else None
 
     nodes: dict[str | None, Node] = {}
@@ -86,7 +84,8 @@ def merged(graph: Graph, backend: "CudaBackend") -> Graph:
             op = DenseChain(first.op.functions + second.op.functions)  # type: ignore[attr-defined]
             inputs = first.inputs + second.inputs[1:]
             layers, family = op.layers(graph.typed(inputs)), Family(backend, dtype)
-            if fits(layers, _shared_bytes(layers, family), family):
+            small = all(layer.inputs * layer.outputs <= _MOST_WEIGHTS for layer in layers)
+            if small and fits(layers, _shared_bytes(layers, family), family):
                 del nodes[source]
                 node = Node(first.name, op, inputs, node.outputs, (*first.fused, node.name, *node.fused))
         nodes[next(filter(None, node.outputs))] = node
@@ -103,5 +102,8 @@ class ChainKernel(GpuKernel):
         needed = _shared_bytes(layers, self.family)
         resident = min(max(self.device.shared_bytes // (needed + _STATIC_BYTES), 1), 4) * self.device.processors
         shape = Shape((min(-(-rows // _EVENTS), resident),), THREADS, needed)
-        operands = {"x": o.x[0], "y": o.y[0], "events": rows, "weights": o.x[1:count:2], "biases": o.x[2:count:2]}
-        yield self.family.launch("chain", "chain_forward", shape, settings(layers, self.family), **operands)
+        arrays = {name: o.x[i:count:4] for i, name in enumerate(("weights", "biases", "scales", "shifts"), 1)}
+        own = settings(layers, self.family) | {
+            "SCALED_LAYERS": sum(layer.scaled << i for i, layer in enumerate(layers))
+        }
+        yield self.family.launch("chain", "chain_forward", shape, own, x=o.x[0], y=o.y[0], events=rows, **arrays)

@@ -10,7 +10,8 @@ from ....schedule.fusion import rebuilt
 from ..libraries import cudnn
 from . import cudnn_conv, timing
 from .base import Commands, Operands
-from .conv_methods import DIRECT_CHANNELS, PASSES, Direct, Implicit, Method
+from .conv_methods import DIRECT_CHANNELS, DIRECT_FILTERS, PASSES, Direct, Implicit, Method
+from .cublas_conv import WrittenOut
 from .dense import Affine
 from .pool import Pool, Windowed
 
@@ -35,7 +36,8 @@ def with_pools(graph: Graph, *, training: bool) -> Graph:
         x, windows = graph.types[str(node.inputs[0])], node.op.pool.windows
         plain = all(window == Window(window.kernel, window.kernel) for window in windows)
         small = math.prod(window.kernel for window in windows) in (2, 4, 8)
-        return plain and small and x.dtype == "float32" and x.sized(1)[-1] > DIRECT_CHANNELS
+        direct = x.sized(1)[-1] <= DIRECT_CHANNELS and graph.types[node.output].sized(1)[-1] <= DIRECT_FILTERS
+        return plain and small and x.dtype == "float32" and not direct
 
     merged = {node.outputs: node for node in fuse_pools(graph).nodes if suits(node)}
     return prune(rebuilt(graph, (merged.get(node.outputs, node) for node in graph.nodes))) if merged else graph
@@ -100,8 +102,9 @@ class Conv(Windowed, Affine):
         if not backend.prefers_libraries:
             return timing.fastest(ours + theirs)
         if option == PASSES[2] and theirs:
-            shared = (cudnn_conv.CudnnMethod(self.unpooled, self.family, option, "cudnn_algo_1", n) for n in _SHARES)
-            theirs += [method for method in shared if not self._objection(method)]
+            more: list[Method] = [WrittenOut(self.unpooled, self.family, option, "cublas")]
+            more += [cudnn_conv.CudnnMethod(self.unpooled, self.family, option, "cudnn_algo_1", n) for n in _SHARES]
+            theirs += [method for method in more if not self._objection(method)]
         return timing.fastest(theirs or ours[:1])
 
     def _usable(self, option: str, names: list[str]) -> list[Method]:

@@ -14,7 +14,7 @@ from .pool import window_settings
 from .tiles import Sizes, Tiled
 
 PASSES = ("conv_forward", "conv_backward_data", "conv_backward_filter")
-DIRECT_CHANNELS = 16
+DIRECT_CHANNELS, DIRECT_FILTERS = 16, 32
 _DIRECT_THREADS = 128
 
 
@@ -85,7 +85,12 @@ class Direct(Method):
         self.each = 2 if plenty and family.item == 4 else 1
         elements = self.taps * read * round_up(written, 4) + self.each * _DIRECT_THREADS * (written | 1)
         self.shared_bytes = elements * family.item
-        if self.groups > 1 or read > DIRECT_CHANNELS or not 0 < written <= 32 or self.shared_bytes > 48 << 10:
+        if (
+            self.groups > 1
+            or read > DIRECT_CHANNELS
+            or not 0 < written <= DIRECT_FILTERS
+            or self.shared_bytes > 48 << 10
+        ):
             self.objection = "it is for one group, from at most 16 channels to at most 32, and a small window"
         self.settings |= {"BACKWARDS": backwards, "PIXELS": self.each, "A_WIDTH": family.width(read)}
         self.settings["FUNCTION"] = function_literal(self.problem.op.activation)

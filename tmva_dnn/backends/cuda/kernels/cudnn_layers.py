@@ -99,6 +99,7 @@ class Pool(_Mapping):
         maximum = _DETERMINISTIC_MAX if any(window.kernel > window.stride for window in op.windows) else _MAX
         mode = maximum if op.kind == "max" else _AVERAGE_WITH_PADDING if op.count_padding else _AVERAGE
         geometry = len(arrays["kernel"]), arrays["kernel"], arrays["before"], arrays["stride"]
+        self.can_slope = op.kind == "max"
         self.descriptor = cudnn.Descriptor("Pooling", "SetPoolingNdDescriptor", mode, cudnn.PROPAGATE_NAN, *geometry)
 
     def tensors(self, o: Operands) -> tuple[cudnn.Descriptor, cudnn.Descriptor]:
@@ -108,7 +109,10 @@ class Pool(_Mapping):
         return self.run_forward("PoolingForward", o)
 
     def backward(self, o: Operands) -> Commands:
-        return self.run_backward("PoolingBackward", o)
+        """A maximum is an x, so the slope of the function that made it can be applied to the fewer gradients of y."""
+        if self.slope:
+            yield self.apply_slope(o, self.slope)
+        yield from self.run_backward("PoolingBackward", o)
 
 
 class Softmax(_Cudnn):

@@ -5,8 +5,9 @@ from typing import Any
 
 from ....graph import ops
 from ....schedule import Memory
+from ...base import Problem
 from . import walks
-from .base import Commands, GpuKernel, Operands, function_arguments
+from .base import Commands, GpuKernel, Operands
 from .product import Matrix, Product
 
 
@@ -40,22 +41,28 @@ class Affine(GpuKernel):
 
     def unwind(self, o: Operands) -> Commands:
         """Turn the gradient of y into that of z, in place."""
-        function, count = self.problem.op.activation, self.problem.output.count(o.events)
-        if function != ops.IDENTITY and not self.sloped:
-            operands = {"kept": o.y[0], "dy": o.dy[0], "dx": o.dy[0], "count": count}
-            yield self.family.each(
-                "activation", "activation_backward", count, **operands, **function_arguments(function)
-            )
+        if self.problem.op.activation != ops.IDENTITY and not self.sloped:
+            yield self.apply_slope(o, self.problem.op.activation)
+
+
+def dense_sizes(problem: Problem, events: int) -> tuple[int, int, int]:
+    """A Dense layer's rows, inputs and outputs."""
+    inputs, outputs = problem.input(1).sized(1)
+    return math.prod(problem.input(0).sized(events)[:-1]), inputs, outputs
 
 
 class Dense(Affine):
     op = ops.Dense
 
     def book(self, memory: Memory) -> None:
-        problem, family = self.problem, self.family
-        rows, (inputs, outputs) = math.prod(problem.input(0).sized(problem.capacity)[:-1]), problem.input(1).sized(1)
-        self.product = Product(family, rows, outputs, inputs)
+        rows, inputs, outputs = dense_sizes(self.problem, self.problem.capacity)
+        self.product = Product(self.family, rows, outputs, inputs)
         self.name, self.shares = self.product.name, self.scratch(memory, "shares", self.product.scratch)
+        self.book_backward(memory)
+
+    def book_backward(self, memory: Memory) -> None:
+        problem, family = self.problem, self.family
+        rows, inputs, outputs = dense_sizes(problem, problem.capacity)
         if problem.wants(0):
             self.by_data = Product(family, rows, inputs, outputs)
             self.data_shares = self.scratch(memory, "data shares", self.by_data.scratch, "backward")
@@ -65,12 +72,12 @@ class Dense(Affine):
         self.book_spare_weight(memory)
 
     def forward(self, o: Operands) -> Commands:
-        rows, (inputs, outputs) = math.prod(self.shape(o)[:-1]), self.shape(o, 1)
+        rows, inputs, outputs = dense_sizes(self.problem, o.events)
         x, weight = Matrix(o.x[0], inputs), Matrix(o.x[1], outputs)
         return self.product(x, weight, rows, inputs, self.at(o, self.shares), **self.ending(o))
 
     def backward(self, o: Operands) -> Commands:
-        rows, (inputs, outputs) = math.prod(self.shape(o)[:-1]), self.shape(o, 1)
+        rows, inputs, outputs = dense_sizes(self.problem, o.events)
         x, weight, dz = Matrix(o.x[0], inputs, True), Matrix(o.x[1], outputs, True), Matrix(o.dy[0], outputs)
         yield from self.unwind(o)
         if o.dx[0]:

@@ -10,6 +10,10 @@ from ..arrays import DeviceArray
 from ..commands import THREADS, Command, Ref, Shape, absolute
 from .base import Commands, Family, GpuKernel, Operands, kind_of
 
+_NARROW, _FEW_ROWS = 8, 384
+"""The channels of a block that is alone with all their rows, and the most rows for which that beats two launches."""
+_MOST_ACROSS = 1 << 12
+
 
 class Table:
     """How blocks share out a matrix of up to `rows` rows. `scratch` counts the elements that their sums need."""
@@ -30,11 +34,19 @@ class Table:
             "stride": self.channels,
         }
         shape = Shape((blocks or self._blocks(rows, 4), self.across))
+        if arguments.get("alone"):
+            shape = Shape((1, -(-self.channels // _NARROW)))
         return self.family.launch("normalization", name, shape, **sizes | arguments)
 
+    def summed(self, name: str, rows: int, parts: Ref, /, **arguments: Any) -> tuple[list[Command], dict[str, Any]]:
+        """The first launch if one is needed, and what the second must be told."""
+        if rows <= _FEW_ROWS and self.across < _MOST_ACROSS:
+            return [], {"alone": 1}
+        return [self.launch(name, rows, parts, self.part_count, **arguments)], {}
+
     def column_sums(self, rows: int, matrix: Ref, parts: Ref, sums: Ref, stride: int) -> Commands:
-        yield self.launch("sum_gradients", rows, parts, self.part_count, dy=matrix, stride=stride)
-        yield self.launch("finish_gradients", rows, parts, 1, dbeta=sums)
+        first, told = self.summed("sum_gradients", rows, parts, dy=matrix, stride=stride)
+        return [*first, self.launch("finish_gradients", rows, parts, 1, dy=matrix, stride=stride, dbeta=sums, **told)]
 
     def _blocks(self, rows: int, per_processor: int) -> int:
         lines = THREADS // max(min(self.channels, 32), 1)
@@ -80,7 +92,9 @@ class BatchNorm(GpuKernel):
         if self.moments:
             operands |= {"about_zero": 1, **self._left(o, self.moments)}
         elif self.saved:
-            yield table.launch("sum_moments", rows, parts, table.part_count, x=o.x[0], **self._padding(o))
+            first, told = table.summed("sum_moments", rows, parts, x=o.x[0], **self._padding(o))
+            operands |= told
+            yield from first
         if self.saved:
             operands |= {"saved": self.at(o, self.saved), "momentum": self.momentum(o)}
         yield table.launch("normalise_batch" if self.saved else "normalise_running", rows, parts, **operands)
@@ -91,7 +105,9 @@ class BatchNorm(GpuKernel):
         if self.gradient_parts:
             operands |= self._left(o, self.gradient_parts)
         else:
-            yield table.launch("sum_gradients", rows, parts, table.part_count, **operands)
+            first, told = table.summed("sum_gradients", rows, parts, **operands)
+            operands |= told
+            yield from first
         operands |= {"gamma": o.x[1], "dx": o.dx[0], "dgamma": o.dx[1], "dbeta": o.dx[2]}
         yield table.launch("finish_gradients", rows, parts, sloped_kind=kind_of(self.slope or ops.IDENTITY), **operands)
 

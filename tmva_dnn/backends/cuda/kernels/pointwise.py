@@ -1,12 +1,15 @@
-"""Ops that take one launch of a kernel with no settings."""
+"""Ops that take one launch for each pass."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
-from ....graph import ops
+from ....graph import Graph, Node, Tensor, ops
+from ....schedule import Memory
+from ....schedule.fusion import merge_pairs
 from .. import sources
 from ..commands import Command, Ref
-from .base import Commands, GpuKernel, Operands, function_arguments
+from .base import Commands, GpuKernel, Operands, function_arguments, function_literal, kind_of
 
 
 class Activation(GpuKernel):
@@ -40,18 +43,58 @@ class Softmax(GpuKernel):
 
 
 class Dropout(GpuKernel):
-    op = ops.Dropout
+    op: ClassVar[type[ops.Op]] = ops.Dropout
+    can_slope = True
+    _EACH = 4
+
+    def parts(self) -> tuple[ops.Activation, ops.Dropout]:
+        return ops.IDENTITY, self.problem.op
 
     def forward(self, o: Operands) -> Commands:
-        yield self._launch(o, o.x[0], o.y[0])
+        yield self._launch(o, "dropout_forward", x=o.x[0], y=o.y[0])
 
     def backward(self, o: Operands) -> Commands:
-        yield self._launch(o, o.dy[0], o.dx[0])
+        x = o.x[0] if self.slope or self.parts()[0] != ops.IDENTITY else None
+        slope = kind_of(self.slope or ops.IDENTITY)
+        yield self._launch(o, "dropout_backward", dy=o.dy[0], x=x, dx=o.dx[0], sloped_kind=slope)
 
-    def _launch(self, o: Operands, x: Ref, y: Ref) -> Command:
-        op, count = self.problem.op, math.prod(self.shape(o))
+    def _launch(self, o: Operands, name: str, **operands: Any) -> Command:
+        (function, op), count = self.parts(), math.prod(self.shape(o))
         draw = {"gain": 1 / (1 - op.rate), "threshold": op.threshold, "stream": op.stream % 2**32, "state": o.state}
-        return self.family.each("dropout", "dropout", count, x=x, y=y, count=count, **draw)
+        settings = {"FUNCTION": function_literal(function)}
+        return self.family.each("dropout", name, -(-count // self._EACH), settings, count=count, **draw, **operands)
+
+
+@dataclass(frozen=True)
+class Thinned(ops.Op):
+    """An activation and the dropout behind it."""
+
+    function: ops.Activation
+    dropout: ops.Dropout
+
+    def infer(self, x: Tensor) -> Tensor:
+        return x
+
+    def differentiable(self, position: int) -> bool:
+        return True
+
+
+def with_dropouts(graph: Graph) -> Graph:
+    """Merge dropout with the activation in front of it, which is one that no product has taken."""
+
+    def rule(graph: Graph, first: Node, second: Node) -> Node | None:
+        if isinstance(first.op, ops.Activation) and isinstance(second.op, ops.Dropout):
+            return replace(first, op=Thinned(first.op, second.op))
+        return None
+
+    return merge_pairs(graph, rule) if graph.holds(ops.Dropout) else graph
+
+
+class ActivatedDropout(Dropout):
+    op = Thinned
+
+    def parts(self) -> tuple[ops.Activation, ops.Dropout]:
+        return self.problem.op.function, self.problem.op.dropout
 
 
 class Interpolate(GpuKernel):
@@ -64,9 +107,14 @@ class Interpolate(GpuKernel):
 
 
 class Loss(GpuKernel):
+    """It may be `handed_over` to the layer in front of it."""
+
     op = ops.Loss
+    handed_over = False
 
     def forward(self, o: Operands) -> Commands:
+        if self.handed_over:
+            return
         (events, outputs), kind = self.shape(o), sources.member("loss", "Loss", self.problem.op.kind)
         operands = {"z": o.x[0], "targets": o.x[1], "weights": o.x[2], "losses": o.y[0], "dz": o.y[1]}
         yield self.family.each("loss", "loss", 32 * events, kind=kind, events=events, outputs=outputs, **operands)
@@ -88,14 +136,22 @@ class Mask(_Padded):
 
 
 class SequencePool(_Padded):
-    op = ops.SequencePool
+    op: ClassVar[type[ops.Op]] = ops.SequencePool
+
+    def book(self, memory: Memory) -> None:
+        self.kind = sources.member("sequence", "Pooling", self.problem.op.kind.replace("average", "mean"))
+        self.can_slope = self.problem.op.kind != "max"
 
     def forward(self, o: Operands) -> Commands:
-        yield self._launch(o, "pool_steps")
+        count = self.problem.output.count(o.events)
+        yield self.family.each("sequence", "pool_steps", count, x=o.x[0], y=o.y[0], kind=self.kind, **self.sizes(o))
 
     def backward(self, o: Operands) -> Commands:
-        yield self._launch(o, "pool_steps_backward", dy=o.dy[0], dx=o.dx[0])
-
-    def _launch(self, o: Operands, name: str, **gradients: Ref) -> Command:
-        kind, count = sources.member("sequence", "Pooling", self.problem.op.kind), self.problem.output.count(o.events)
-        return self.family.each("sequence", name, count, x=o.x[0], y=o.y[0], kind=kind, **gradients, **self.sizes(o))
+        given = {"dy": o.dy[0], "dx": o.dx[0], **self.sizes(o)}
+        if self.problem.op.kind == "max":
+            yield self.family.each(
+                "sequence", "claim_steps", self.problem.output.count(o.events), x=o.x[0], y=o.y[0], **given
+            )
+        else:
+            given |= self.slope_arguments(o)
+            yield self.family.each("sequence", "share_steps", math.prod(self.shape(o)), kind=self.kind, **given)

@@ -9,7 +9,9 @@ from ....graph import Window, ops
 from ....schedule import Memory
 from ...base import Problem
 from ..sources import C_TYPES
+from . import walks
 from .base import Commands, GpuKernel, Operands
+from .pointwise import SequencePool
 
 
 def window_settings(problem: Problem) -> dict[str, Any]:
@@ -29,6 +31,27 @@ class Windowed(GpuKernel):
         if not problem.input(0).count(1):
             return "the image is empty"
         return "it takes at most three spatial axes" if len(problem.op.windows) > 3 else None
+
+
+class WholePool(SequencePool):
+    """One window that is the whole image. Its pixels are as the steps of a sequence, and threads share them out."""
+
+    op = ops.Pool
+
+    @classmethod
+    def applies(cls, problem: Problem, backend: Any) -> bool:
+        axes = zip(problem.input(0).sized(1)[1:-1], problem.op.windows, strict=True)
+        whole = all(w.kernel == size and w.dilation == 1 and w.before == w.after == 0 for size, w in axes)
+        return whole and set(problem.output.sized(1)[1:-1]) == {1} and problem.input(0).count(1) > 0
+
+    def sizes(self, o: Operands) -> dict[str, Any]:
+        events, *pixels, channels = self.shape(o)
+        return {"events": events, "steps": math.prod(pixels), "features": channels}
+
+    def forward(self, o: Operands) -> Commands:
+        shape = tuple(self.sizes(o).values())
+        kind, divisor = ("max", 1) if self.problem.op.kind == "max" else ("add", shape[1])
+        yield walks.reduce(self.family, kind, shape, [1], o.x[0], o.y[0], divisor)
 
 
 class Pool(Windowed):

@@ -66,7 +66,7 @@ class Product:
         operands, result = (a.ref, a.stride, a.step, b.ref, b.stride, b.step), (out, ending["out_stride"])
         multiply, step = functools.partial(cublas.multiply, *kind), ending.pop("out_step", 0)
         if math.prod(sizes):
-            yield LibraryCall(multiply, (*operands, *result, step), [out])
+            yield LibraryCall("cublas", multiply, (*operands, *result, step), [out])
         if sums := ending.pop("column_sums", None):
             yield from self.table.column_sums(sizes.depth, b.ref, scratch, sums, b.stride)
         if any(map(ending.get, ("bias", "scale", "sloped"))) or ending.get("function", ops.IDENTITY) != ops.IDENTITY:

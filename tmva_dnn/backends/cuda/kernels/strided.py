@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ....graph import ops
+from ....graph import FLOATS, ops
 from ....schedule import Memory
 from ...base import Problem
 from .. import sources
@@ -165,6 +165,11 @@ class Binary(Strided):
 class Reduce(Strided):
     op = ops.Reduce
 
+    def book(self, memory: Memory) -> None:
+        """Axes that are neighbours are as the steps of a sequence, whose kernel gives the gradient in one pass."""
+        axes = self.problem.op.axes
+        self.can_slope = self.dtype in FLOATS and bool(axes) and axes[-1] - axes[0] == len(axes) - 1
+
     def forward(self, o: Operands) -> Commands:
         op = self.problem.op
         if any(self.shape(o)[axis] == 0 for axis in op.axes):
@@ -179,7 +184,16 @@ class Reduce(Strided):
         yield walks.reduce(self.family, kind, self.shape(o), op.axes, o.x[0], o.y[0], self._divisor(o))
 
     def backward(self, o: Operands) -> Commands:
-        shape = self.shape(o)
+        op, shape = self.problem.op, self.shape(o)
+        if self.can_slope:
+            first, end = op.axes[0], op.axes[-1] + 1
+            parts = {"events": shape[:first], "steps": shape[first:end], "features": shape[end:]}
+            given = {name: math.prod(part) for name, part in parts.items()} | self.slope_arguments(o)
+            kind = sources.member("sequence", "Pooling", op.kind)
+            yield self.family.each(
+                "sequence", "share_steps", math.prod(shape), dy=o.dy[0], dx=o.dx[0], kind=kind, **given
+            )
+            return
         yield walks.copy(self.family, shape, o.dy[0], walks.stretched(self.result(o), len(shape)), o.dx[0])
         if self._divisor(o) > 1:
             yield self.scaled(o.dx[0], math.prod(shape), 1 / self._divisor(o))

@@ -16,10 +16,12 @@ class Sweeper(ABC):
     """For up to `events` events. `scratch` counts the elements that a sweep needs, in either pass.
 
     No layer has more inputs than `features`. Unless it `learns`, there is no backward pass.
+    If it `leaves_room`, the two directions of a layer had best run at the same time.
     """
 
     name: str
     scratch = 0
+    leaves_room = False
 
     def __init__(self, family: Family, op: ops.Recurrent, events: int, features: int, *, learns: bool) -> None:
         self.family, self.op, self.events, self.device = family, op, events, family.backend.device
@@ -105,10 +107,12 @@ class Resident(Sweeper):
     """Each block holds all of R, partly in registers."""
 
     name = "resident"
-    _FEW_FEATURES = 8
+    _FEW_FEATURES, _FEW_ROWS = 8, 4
 
     def prepare(self) -> bool:
-        hidden, each = self.op.hidden, max(-(-self.events // self.device.processors), 1)
+        hidden, half = self.op.hidden, self.device.processors // 2
+        self.leaves_room = self.op.direction == "bidirectional" and self.events <= self._FEW_ROWS * half
+        each = max(-(-self.events // (half if self.leaves_room else self.device.processors)), 1)
         self.layouts, self.scratch = [], hidden * self.columns
         for depth, width in ((hidden, self.columns), (self.columns, hidden)):
             choices = itertools.product(range(1, min(each, 8) + 1), range(1, min(depth, 32) + 1))
@@ -148,6 +152,7 @@ class Spread(Sweeper):
         self.slices, self.padded, tiles = -(-op.hidden // 16), round_up(op.hidden, 64), -(-self.events // 16)
         self.teams = min(tiles, device.processors // self.slices)
         self.shared_bytes = (self.padded + THREADS // 32 * 16) * (16 * op.gates + 8) * self.family.item
+        self.leaves_room = 2 * self.teams * self.slices <= device.processors
         self.counters = 32 * self.teams
         self.scratch = self.counters + 2 * self.teams * self.slices * 16 * self.padded
         possible = device.cooperative and not self.resets_first and self.shared_bytes <= device.shared_bytes
@@ -164,15 +169,20 @@ class Spread(Sweeper):
 
 
 class Stepwise(Sweeper):
-    """A matrix product and a launch for the cells at each step. A GRU that resets first takes two of each."""
+    """A matrix product and a launch for the cells at each step. A GRU that resets first takes two of each.
+
+    A state that starts as zeros needs no product, nor does its gradient if nobody wants that.
+    """
 
     name = "stepwise"
+    _FEW_GATES = 1 << 20
 
     def prepare(self) -> bool:
         hidden, events = self.op.hidden, self.events
         widths = (2 * hidden, hidden) if self.resets_first else (self.columns,)
         self.products = [Product(self.family, events, width, hidden, apart=True) for width in widths]
         self.returns = [Product(self.family, events, hidden, width, apart=True) for width in widths]
+        self.leaves_room = events * self.columns <= self._FEW_GATES
         self.state = round_up(events * hidden, 64)
         self.share = round_up(max(product.scratch for product in self.products + self.returns), 64)
         self.scratch = 3 * self.state + len(widths) * self.share
@@ -182,9 +192,11 @@ class Stepwise(Sweeper):
         events, steps, hidden, columns = fields["events"], fields["steps"], self.op.hidden, self.columns
         h, c, reset, shares = (scratch + n * self.state for n in range(4))
         products, last = self.returns if backward else self.products, int(self.resets_first)
+        skipped = int(not (fields["first_h"] or fields["first_c"]))
 
         def cells(name: str, turn: int, which: int, **more: Ref) -> Command:
-            carry = {"h": h, "c": c, "products": shares + which * self.share, "parts": products[which].splits}
+            parts = products[which].splits * (backward or turn >= skipped)
+            carry = {"h": h, "c": c, "products": shares + which * self.share, "parts": parts}
             return self.family.each(
                 "recurrent_steps", name, events * hidden, cell, turn=turn, **carry, **more, **fields
             )
@@ -197,10 +209,11 @@ class Stepwise(Sweeper):
         if not backward:
             yield cells("start_forward", 0, 0)
             for turn in range(steps):
-                yield from multiply(0, Matrix(h, hidden), again=turn > 0)
-                if self.resets_first:
+                if turn >= skipped:
+                    yield from multiply(0, Matrix(h, hidden), again=turn > skipped)
+                if turn >= skipped and self.resets_first:
                     yield cells("reset_forward", turn, 0, reset=reset)
-                    yield from multiply(1, Matrix(reset, hidden), again=turn > 0)
+                    yield from multiply(1, Matrix(reset, hidden), again=turn > skipped)
                 yield cells("step_forward", turn, last)
             return
         for turn in reversed(range(steps)):
@@ -211,8 +224,10 @@ class Stepwise(Sweeper):
             if self.resets_first:
                 yield from multiply(1, Matrix(sent + 2 * hidden, steps * columns), again=turn < steps - 1)
                 yield cells("reset_backward", turn, 1)
-            yield from multiply(0, Matrix(sent, steps * columns), again=turn < steps - 1)
-        yield cells("step_backward", -1, 0)
+            if turn >= skipped:
+                yield from multiply(0, Matrix(sent, steps * columns), again=turn < steps - 1)
+        if not skipped:
+            yield cells("step_backward", -1, 0)
 
 
 def choose(family: Family, op: ops.Recurrent, events: int, features: int, *, learns: bool) -> Sweeper:

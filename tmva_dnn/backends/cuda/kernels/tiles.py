@@ -114,6 +114,13 @@ def _usable(family: Family) -> tuple[Tile, ...]:
     )
 
 
+def end_shares(family: Family, sizes: Sizes, splits: int, shares: Ref, ending: Settings) -> Launch:
+    """Add up shares of rows + 1 rows each, and apply an ending."""
+    columns, lanes = sizes.columns * sizes.batches, 1 if splits <= 8 else THREADS // 32
+    parts = {"parts": shares, "splits": splits, "rows": sizes.rows, "columns": columns, "lanes": lanes}
+    return family.each("ending", "end_parts", (sizes.rows + 1) * columns * lanes, **parts, **ending_arguments(ending))
+
+
 class Tiled:
     """A product of at most these sizes. `scratch` counts the elements that it needs, which if it is `lean` are none.
 
@@ -169,11 +176,7 @@ class Tiled:
         shape = Shape((tile.blocks(sizes), self.splits), THREADS, tile.shared_bytes(family.item))
         yield family.launch(file, "product", shape, settings, splits=self.splits, **operands, **sizes._asdict(), **own)
         if self.splits > 1 and not self.apart:
-            columns, lanes = sizes.columns * sizes.batches, 1 if self.splits <= 8 else THREADS // 32
-            parts = {"parts": scratch, "splits": self.splits, "rows": sizes.rows, "columns": columns, "lanes": lanes}
-            yield family.each(
-                "ending", "end_parts", (sizes.rows + 1) * columns * lanes, **parts, **ending_arguments(ending)
-            )
+            yield end_shares(family, sizes, self.splits, scratch, ending)
 
     def _packing(
         self, file: str, settings: Settings, operands: Settings, sizes: Sizes, place: Ref

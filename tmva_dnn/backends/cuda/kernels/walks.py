@@ -7,11 +7,12 @@ from typing import Any
 from ....graph import FLOATS, ops
 from .. import sources
 from ..arrays import dense
-from ..commands import Launch, Ref, Shape
+from ..commands import THREADS, Launch, Ref, Shape
 from .base import Family, Settings, function_literal
 
 MOST_AXES = 8
 _TURNED_TILE = 1024
+_FULL_PROCESSOR = 2048
 Strides = Sequence[int]
 
 
@@ -105,8 +106,11 @@ def reduce(
     strides, kept = dense(shape), [axis for axis in range(len(shape)) if axis not in axes]
     outer = walk([shape[axis] for axis in kept], [strides[axis] for axis in kept])
     inner = walk([shape[axis] for axis in axes], [strides[axis] for axis in axes], prefix="inner_")
-    lanes = 32 if inner["inner_count"] >= 32 else 1
-    arguments = {"a": a, "y": y, "divisor": divisor, "kind": arithmetic(kind), "lanes": lanes}
+    apart, count = inner.get("inner_a_strides", (1,))[0] != 1, inner["inner_count"]
+    filling = min(_FULL_PROCESSOR * family.backend.device.processors // max(outer["count"], 1), count // 4)
+    lanes = min(filling, THREADS // 8) if apart else min(max(filling, min(count // 4, 32)), THREADS)
+    lanes = 1 << max(lanes.bit_length() - 1, 0)
+    arguments = {"a": a, "y": y, "divisor": divisor, "kind": arithmetic(kind), "lanes": lanes, "apart": apart}
     return strided(family, "reduce", outer["count"] * lanes, **arguments, **outer, **inner)
 
 

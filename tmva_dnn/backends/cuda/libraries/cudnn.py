@@ -108,7 +108,7 @@ def image(dtype: str, shape: Sequence[int]) -> Descriptor:
 
 def command(device: Device, function: str, *arguments: Any, written: Sequence[Ref | None]) -> LibraryCall:
     """A call whose first argument, the handle, is left out."""
-    return LibraryCall(functools.partial(_on_stream, device, function), arguments, written)
+    return LibraryCall("cudnn", functools.partial(_on_stream, device, function), arguments, written)
 
 
 def _on_stream(device: Device, function: str, stream: Any, *arguments: Any) -> None:
