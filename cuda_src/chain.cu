@@ -79,12 +79,14 @@ template <int L = 0> INLINE void forward() {
     if constexpr (L + 1 < DEPTH) forward<L + 1>();
 }
 
-KERNEL chain_forward(const real* x, real* y, int events, Chain chain, Scaling scaling) {
+// With `lengths`, the events are the steps of sequences, and tiles that hold only padding are passed over.
+KERNEL chain_forward(const real* x, real* y, const int* lengths, int steps, int events, Chain chain, Scaling scaling) {
     await_inputs();
     clear_shared(Last::Y::END);
     fetch_weights(chain, scaling);
     for (int first = blockIdx.x * EVENTS; first < events; first += gridDim.x * EVENTS) {
         const int count = min(EVENTS, events - first);
+        if (lengths && first % steps + count <= steps && first % steps >= lengths[first / steps]) continue;
 #pragma unroll 1
         for (unsigned i = threadIdx.x; i < count * First::INPUTS; i += THREADS)
             start_copy<1>(&First::X::at(i / First::INPUTS, i % First::INPUTS), {x + size_t(first) * First::INPUTS + i});

@@ -6,6 +6,7 @@
 
 constexpr int READ = BACKWARDS ? FILTERS : CHANNELS, WRITTEN = BACKWARDS ? CHANNELS : FILTERS,
               FOURS = (WRITTEN + 3) / 4;
+constexpr unsigned PLANE = Deep::SIZE * High::SIZE * Wide::SIZE;
 
 // The results pass through shared memory, so that they leave in whole lines.
 struct Board {
@@ -13,7 +14,8 @@ struct Board {
     real results[PIXELS * THREADS][WRITTEN | 1];
 };
 
-// a is x or the gradient of z, and b the weights. The ending's function is FUNCTION.
+// a is x or the gradient of z, and b the weights. The ending's function is FUNCTION. With PLANAR, x has its channels
+// first.
 //
 // With SUMS it also does the first launch of normalization.cu for the batch norm that takes its results. Going
 // backward, `saved` is that one's, and its x comes as `sloped`.
@@ -38,9 +40,12 @@ KERNEL convolve(const real* a, const real* b, const real* saved, int pixels, End
         for (int p = 0; p < PIXELS; p++) {
             const int pixel = min(first + p * THREADS + int(threadIdx.x), pixels - 1);
             const Pixel other = BACKWARDS ? reader_pixel(pixel, tap) : source_pixel(Outputs::point(pixel), tap);
+            const unsigned start =
+                PLANAR ? other.number + Outputs::point(pixel).event * (READ - 1) * PLANE : other.number * READ;
 #pragma unroll
             for (int c = 0; c < READ / A_WIDTH; c++)
-                seen[p][c] = other.inside ? reinterpret_cast<const Values*>(a + other.number * READ)[c] : Values{};
+                seen[p][c] =
+                    other.inside ? reinterpret_cast<const Values*>(a + start)[c * (PLANAR ? PLANE : 1)] : Values{};
         }
 #pragma unroll
         for (int n = 0; n < READ * FOURS; n++) {

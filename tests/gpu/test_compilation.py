@@ -22,18 +22,17 @@ GROUPS = {
         "WIDE": 16,
         "FUNCTION": TANH,
     },
-    "narrow": {"OUTPUTS": 3, "SHARERS": 256, "FUNCTION": TANH, "LOSS": "SOFTMAX_CROSS_ENTROPY"},
     "strided chain": CHAIN | {"SCALED_LAYERS": 1, "RESULT": "int", "TOTAL": "double"},
     "chain_training": CHAIN | {"EVENTS": 2, "PATCH_LIST": "0, 2", "LOSS": "SQUARED_ERROR", "RULE": "ADAM"},
-    "sequence dense recurrent_spread": TILE | WIDTHS | CELLS | {"HIDDEN": 16},
+    "dense recurrent_spread": TILE | WIDTHS | CELLS | {"HIDDEN": 16},
     "convolution recurrent_steps": TILE
     | WIDTHS
     | WINDOWS
     | CELLS
     | {"GROUPS": 1, "POOL": "1, 1, 1", "PASS": "FORWARD"},
-    "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1, "SUMS": 1},
-    "recurrent_tiled": CELLS | {"THREADS": 32, "HIDDEN": 7, "FEATURES": 3},
-    "patches": WINDOWS | {"RUN": 4},
+    "convolution_direct": WINDOWS | WIDTHS | {"BACKWARDS": 0, "PIXELS": 1, "SUMS": 1, "PLANAR": 0},
+    "patches sequence recurrent_tiled": WINDOWS | CELLS | {"RUN": 4, "THREADS": 32, "HIDDEN": 7, "FEATURES": 3},
+    "narrow shallow": {"DEPTH": 8, "EACH": 3, "OUTPUTS": 3, "SHARERS": 256, "FUNCTION": TANH, "LOSS": "SQUARED_ERROR"},
     "pool recurrent_resident": WINDOWS
     | CELLS
     | {

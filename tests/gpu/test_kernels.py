@@ -69,7 +69,10 @@ def whole_pool_case(kind):
 FUSED = [
     *map(whole_pool_case, ("max", "average")),
     *map(dropped_case, ("elu", "tanh")),
-    *(dense_case(*sizes) for sizes in ((35, 7, 3), (11, 130, 1), (3, 1100, 2), (5, 70, 13))),
+    *(
+        dense_case(*sizes)
+        for sizes in ((35, 7, 3), (11, 130, 1), (3, 1100, 2), (5, 70, 13), (70, 11, 150), (13, 40, 141))
+    ),
 ]
 MANY_ROWS = Case("batchnorm-500x37", lambda s: batch_norm(s, s.input((37,)), 1), 500)
 CASES = [
@@ -84,7 +87,10 @@ CASES = [
     pooled_case("max", 2, (1, 7, 6), 35, 2, 2),
     pooled_case("max", 4, (20, 7, 9), 8, 2, 2),
     pooled_case("average", 4, (20, 5, 9), 6, 2, 4),
-    *(dense_case(*sizes) for sizes in ((2100, 520, 1000), (3001, 301, 299), (9000, 70, 30), (100, 2250, 100))),
+    *(
+        dense_case(*sizes)
+        for sizes in ((2100, 520, 1000), (3001, 301, 299), (9000, 70, 30), (100, 2250, 100), (300, 1100, 700))
+    ),
     conv_case(40, (32, 18, 17), 32, (SAME, SAME), "tanh"),
     conv_case(30, (32, 16, 16), 64, (SAME, SAME), "tanh"),
     conv_case(300, (3, 31, 30), 10, (SAME, SAME), "tanh"),

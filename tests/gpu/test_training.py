@@ -81,6 +81,24 @@ def test_replayed_calls_read_the_lengths_and_events_of_each_call(gpu):
     assert_close({"y": np.asarray(net.predict(DeviceArray.of(open_device(0), x)))}, {"y": reference.predict(x)}, "")
 
 
+@pytest.mark.parametrize("kind", ["sum", "mean", "max"])
+def test_a_set_network_passes_over_padding(kind, device):
+    """The lengths on the device go beyond both ends of their range."""
+    from tmva_dnn.backends.cuda.arrays import DeviceArray
+
+    layers, random = (
+        [td.Dense(9, "tanh"), td.Dense(5, "elu"), td.SequencePool(kind), td.Dense(1)],
+        np.random.default_rng(0),
+    )
+    x, lengths = random.standard_normal((30, 45, 3), np.float32), random.integers(-5, 52, 30, np.int32)
+    x[np.arange(45) >= lengths[:, None]] = np.nan
+    net, reference = (td.Network(layers, (45, 3), architecture=name) for name in ("cuda", "numpy"))
+    y = net.predict(DeviceArray.of(device, x), DeviceArray.of(device, lengths))
+    assert_close({"y": np.asarray(y)}, {"y": reference.predict(x, lengths.clip(0, 45))}, kind)
+    steps = net._device_shortcut.__self__.explain(30).steps
+    assert [step.op for step in steps] == ["DenseChain", "SequencePool", "Dense"]
+
+
 def test_weights_that_overflow_in_the_last_step_are_noticed(gpu):
     net, x = td.Network([td.Dense(1)], (2,), "regression", architecture=gpu), np.full((4, 2), 1e3, np.float32)
     with pytest.raises(td.DivergenceError):

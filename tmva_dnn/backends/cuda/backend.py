@@ -15,7 +15,7 @@ from .arrays import DeviceArray, Foreign, to_host
 from .compiler import find_nvcc
 from .driver import device_count, open_device
 from .engine import GpuEngine
-from .kernels import CUDNN, OURS, chain
+from .kernels import CUDNN, OURS, chain, ragged
 from .kernels.conv import ALGORITHMS, with_pools
 from .kernels.pointwise import with_dropouts
 from .libraries import cublas, cudnn
@@ -68,7 +68,7 @@ class CudaBackend(Backend):
             return graph
         if self.tensor_products("float32") == 3 and self.options.conv_forward in ("auto", "implicit"):
             graph = with_pools(graph, training=training)
-        return with_dropouts(graph) if training else chain.merged(graph, self)
+        return with_dropouts(graph) if training else ragged.without_padding(chain.merged(ragged.unclamped(graph), self))
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         return DeviceArray(self.device, shape, dtype)

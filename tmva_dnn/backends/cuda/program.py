@@ -6,20 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...graph import Graph, ops
-from ...schedule import Arena, Booking, Schedule, Step
+from ...graph import Graph
+from ...schedule import Arena, Booking, Schedule
 from ...schedule.memory import round_up
 from ..explanation import Explanation
 from ..plan import Plan
 from .arrays import DeviceArray, download, upload
 from .commands import Bases, Command, Ref
 from .driver import Device
+from .handovers import hand_over
 from .kernels.base import MOST_ELEMENTS, Operands
-from .kernels.conv import Conv
-from .kernels.conv_methods import PASSES
-from .kernels.narrow import Judgement, NarrowDense
-from .kernels.norm import BatchNorm
-from .kernels.pointwise import Loss
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -77,9 +73,7 @@ class Program:
             for name in ("scratchpad", "workspace")
         }
         self._places = {booking: (home, self.arenas[home].offsets[placed[booking]]) for booking, home in homes.items()}
-        self._hand_over_slopes()
-        self._hand_over_sums()
-        self._hand_over_loss()
+        hand_over(self)
 
     @property
     def nbytes(self) -> int:
@@ -103,6 +97,8 @@ class Program:
         """Some of the steps. `batch` is the size of a full batch."""
         commands: list[Command] = []
         for step, kernel in zip(self.schedule.steps[part], self.plan.kernels[part], strict=True):
+            if kernel.handed_over:
+                continue
             names = step.node.inputs, step.node.outputs, step.output_gradients, step.input_gradients
             x, y, dy, dx = ([name and self.tensor(name) for name in group] for group in names)
             operands = Operands(events, batch, x, y, dy, dx, state, self.at)
@@ -121,55 +117,6 @@ class Program:
         for name, arena in self.arenas.items():
             if arena.debug and arena.nbytes:
                 arena.check(download(self.device, bases[name], np.empty(arena.nbytes, np.uint8)))
-
-    def _hand_over_slopes(self) -> None:
-        """Let a layer's only reader apply the slope of its fused activation, which saves a pass over the gradient."""
-        schedule = self.schedule
-        backward = [pair for pair in zip(schedule.steps, self.plan.kernels, strict=True) if pair[0].backward]
-        givers = {step.input_gradients[0]: (step, kernel) for step, kernel in backward if kernel.can_slope}
-        for step, kernel in backward:
-            op, arriving = step.node.op, step.output_gradients[0]
-            if isinstance(op, ops.Affine) and op.activation.kind in ("relu", "sigmoid", "tanh") and arriving:
-                reader, giver = givers.get(schedule.root(arriving), (None, None))
-                if reader and giver and self._reads(reader, step):
-                    giver.slope, kernel.sloped = op.activation, True
-
-    def _hand_over_sums(self) -> None:
-        """Let the convolutions around a batch norm take its sums as they write, which saves a pass each way."""
-        schedule, pairs = self.schedule, list(zip(self.schedule.steps, self.plan.kernels, strict=True))
-        convolutions = [(step, kernel.methods) for step, kernel in pairs if isinstance(kernel, Conv)]
-        writers = {step.node.output: methods[PASSES[0]] for step, methods in convolutions}
-        givers = {
-            (step.node.inputs[0], step.input_gradients[0]): methods.get(PASSES[1])
-            for step, methods in convolutions
-            if step.backward
-        }
-        for step, norm in pairs:
-            if not (isinstance(norm, BatchNorm) and norm.takes_parts and norm.saved):
-                continue
-            x, arriving = str(step.node.inputs[0]), step.backward and schedule.root(str(step.output_gradients[0]))
-            if not step.backward and x in writers:
-                norm.moments = writers[x].leave_sums({})
-            elif arriving and (giver := givers.get((step.node.output, arriving))):
-                operands = {"sloped": self.tensor(x), "saved": self.at(norm.saved, norm.family.item)}
-                norm.gradient_parts = giver.leave_sums(operands)
-
-    def _hand_over_loss(self) -> None:
-        """Let a narrow last layer compute the loss between its two passes, which makes one launch of three."""
-        count, steps, kernels = self.schedule.forward_count, self.schedule.steps, self.plan.kernels
-        if not 0 < count < len(steps):
-            return
-        (loss, layer), (judge, kernel) = steps[count - 1 : count + 1], kernels[count - 1 : count + 1]
-        if not (isinstance(judge, Loss) and isinstance(kernel, NarrowDense) and layer.backward):
-            return
-        (z, *given), (losses, dz) = loss.node.inputs, loss.node.outputs
-        plain = kernel.problem.op.activation == ops.IDENTITY and len(self.schedule.graph.readers()[str(z)]) == 1
-        if plain and losses and z == layer.node.output and self.schedule.root(str(layer.output_gradients[0])) == dz:
-            tensors = (self.tensor(str(name)) for name in (*given, losses))
-            kernel.judgement, judge.handed_over = Judgement(judge.problem.op.kind, *tensors), True
-
-    def _reads(self, reader: Step, step: Step) -> bool:
-        return self.schedule.root(str(reader.node.inputs[0])) == step.node.output
 
 
 def outside(name: str) -> str:

@@ -71,13 +71,14 @@ class Family:
 class GpuKernel(Kernel):
     """If it `can_slope`, it may be asked to multiply the gradient of x by the `slope` of the activation that made x.
 
-    The kernel that holds that activation is then told that its gradient arrives `sloped`.
+    The kernel that holds that activation is then told that its gradient arrives `sloped`. One whose work is
+    `handed_over` to a neighbour launches nothing.
     """
 
     backend: "CudaBackend"
     name = "cuda"
     floats_only: ClassVar[bool] = True
-    can_slope = False
+    can_slope = handed_over = False
 
     def __init__(self, problem: Problem, backend: "CudaBackend") -> None:
         super().__init__(problem, backend)

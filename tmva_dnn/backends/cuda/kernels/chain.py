@@ -54,15 +54,19 @@ def settings(layers: list[Layer], family: Family) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class DenseChain(ops.Op):
-    """Dense layers one after the other. The inputs are x and then each layer's weight, bias, scale and shift."""
+    """Dense layers one after the other. The inputs are x and then each layer's weight, bias, scale and shift.
+
+    If it is `ragged`, the lengths of x's sequences come last, and the results for padding are left undefined.
+    """
 
     functions: tuple[ops.Activation, ...]
+    ragged: bool = False
 
     def infer(self, x: Tensor, *arrays: Tensor | None) -> Tensor:
         return x.shaped(*x.shape[:-1], self.layers((x, *arrays))[-1].outputs)
 
     def layers(self, inputs: Any) -> list[Layer]:
-        arrays = zip(inputs[1::4], inputs[3::4], self.functions, strict=True)
+        arrays = zip(inputs[1::4], inputs[3::4], self.functions, strict=False)
         return [Layer(*weight.shape, function, scaled=bool(scale)) for weight, scale, function in arrays]  # type: ignore[call-arg,misc]
 
 
@@ -97,13 +101,17 @@ class ChainKernel(GpuKernel):
     name = "cuda, resident"
 
     def forward(self, o: Operands) -> Commands:
-        layers, count = self.problem.op.layers(self.problem.inputs), len(self.problem.inputs)
+        layers = self.problem.op.layers(self.problem.inputs)
+        count = 1 + 4 * len(layers)
         rows = self.problem.output.count(o.events) // layers[-1].outputs
         needed = _shared_bytes(layers, self.family)
         resident = min(max(self.device.shared_bytes // (needed + _STATIC_BYTES), 1), 4) * self.device.processors
         shape = Shape((min(-(-rows // _EVENTS), resident),), THREADS, needed)
         arrays = {name: o.x[i:count:4] for i, name in enumerate(("weights", "biases", "scales", "shifts"), 1)}
+        padding = {"lengths": o.x[count], "steps": self.shape(o)[1]} if self.problem.op.ragged else {}
         own = settings(layers, self.family) | {
             "SCALED_LAYERS": sum(layer.scaled << i for i, layer in enumerate(layers))
         }
-        yield self.family.launch("chain", "chain_forward", shape, own, x=o.x[0], y=o.y[0], events=rows, **arrays)
+        yield self.family.launch(
+            "chain", "chain_forward", shape, own, x=o.x[0], y=o.y[0], events=rows, **arrays, **padding
+        )

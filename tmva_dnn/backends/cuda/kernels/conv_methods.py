@@ -75,7 +75,9 @@ class Implicit(Method):
 
 
 class Direct(Method):
-    """A thread computes all channels of its pixels."""
+    """A thread computes all channels of its pixels. Given x as `planes`, with its channels first, it reads those."""
+
+    planes: Ref | None = None
 
     def prepare(self) -> None:
         backwards, family = self.option == PASSES[1], self.family
@@ -110,7 +112,9 @@ class Direct(Method):
     def __call__(self, events: int, scratch: Any, a: Ref, b: Ref, ending: dict[str, Any]) -> Commands:
         operands = {"a": a, "b": b, "pixels": events * self.pixels} | ending_arguments(ending) | self.summing
         shape = Shape((self._blocks(events),), _DIRECT_THREADS, self.shared_bytes)
-        settings = self.settings | {"SUMS": bool(self.parts)}
+        settings = self.settings | {"SUMS": bool(self.parts), "PLANAR": bool(self.planes)}
+        if self.planes:
+            operands["a"], settings["A_WIDTH"] = self.planes, 1
         yield self.family.launch("convolution_direct", "convolve", shape, settings, **operands)
 
     def _blocks(self, events: int) -> int:

@@ -10,7 +10,7 @@ from ..arrays import DeviceArray
 from ..commands import THREADS, Command, Ref, Shape, absolute
 from .base import Commands, Family, GpuKernel, Operands, kind_of
 
-_NARROW, _FEW_ROWS = 8, 384
+_NARROW, _FEW_ROWS = 8, 256
 """The channels of a block that is alone with all their rows, and the most rows for which that beats two launches."""
 _MOST_ACROSS = 1 << 12
 

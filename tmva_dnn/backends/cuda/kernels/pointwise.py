@@ -107,14 +107,9 @@ class Interpolate(GpuKernel):
 
 
 class Loss(GpuKernel):
-    """It may be `handed_over` to the layer in front of it."""
-
     op = ops.Loss
-    handed_over = False
 
     def forward(self, o: Operands) -> Commands:
-        if self.handed_over:
-            return
         (events, outputs), kind = self.shape(o), sources.member("loss", "Loss", self.problem.op.kind)
         operands = {"z": o.x[0], "targets": o.x[1], "weights": o.x[2], "losses": o.y[0], "dz": o.y[1]}
         yield self.family.each("loss", "loss", 32 * events, kind=kind, events=events, outputs=outputs, **operands)

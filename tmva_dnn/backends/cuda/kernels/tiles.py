@@ -136,6 +136,7 @@ class Tiled:
         self.tile, self.splits = _cheapest(
             _usable(family), sizes, family.backend.device.processors, most_scratch, whole
         )
+        self._fitted = self.tile
         if self.tile.shared_bytes(family.item) > family.backend.device.shared_bytes:
             self.tile = self.tile._replace(stages=2)
         if family.item > 4:
@@ -156,7 +157,7 @@ class Tiled:
         again: bool = False,
     ) -> Commands:
         """`ending` has the fields of an Ending and perhaps `column_sums`. With `again`, b is as in the last call."""
-        tile, family, own = self.tile, self.family, dict(ending)
+        tile, family, own, splits = self.tile, self.family, dict(ending), self._splits(sizes)
         if self.splits > 1:
             own = {"parts": scratch, "column_sums": ending.get("column_sums") and scratch}
         elif self.apart:
@@ -173,10 +174,28 @@ class Tiled:
         if tile.warp_groups:
             own["packed"], packing = self._packing(file, settings, operands, sizes, scratch + self._shares)
             yield from [packing] * (not again)
-        shape = Shape((tile.blocks(sizes), self.splits), THREADS, tile.shared_bytes(family.item))
-        yield family.launch(file, "product", shape, settings, splits=self.splits, **operands, **sizes._asdict(), **own)
+        shape = Shape((tile.blocks(sizes), splits), THREADS, self._claim(tile.blocks(sizes) * splits))
+        yield family.launch(file, "product", shape, settings, splits=splits, **operands, **sizes._asdict(), **own)
         if self.splits > 1 and not self.apart:
-            yield end_shares(family, sizes, self.splits, scratch, ending)
+            yield end_shares(family, sizes, splits, scratch, ending)
+
+    def _claim(self, blocks: int) -> int:
+        """The shared bytes of a block. Large tiles that can each have a processor ask for over half of one.
+
+        A launch that overlaps with the one before would else put two on one processor, and leave others idle.
+        """
+        device, needed = self.family.backend.device, self.tile.shared_bytes(self.family.item)
+        alone = device.capability >= (9, 0) and self.tile.rows >= 128 and blocks <= device.processors
+        return max(needed, alone * (device.shared_bytes // 2 + 2048))
+
+    def _splits(self, sizes: Sizes) -> int:
+        """Fewer rows than were planned for leave room for more shares, in the scratchpad and on the processors."""
+        if self.splits == 1 or self.apart or not 0 < sizes.rows < self.sizes.rows:
+            return self.splits
+        processors = self.family.backend.device.processors
+        more = self.splits * self.tile.blocks(self.sizes) // self.tile.blocks(sizes)
+        choices = [n for n in range(self.splits, more + 1)[:8] if _shares(sizes, n) <= self._shares]
+        return min(choices, key=lambda splits: _microseconds(self._fitted, splits, sizes, processors))
 
     def _packing(
         self, file: str, settings: Settings, operands: Settings, sizes: Sizes, place: Ref
