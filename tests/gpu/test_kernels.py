@@ -96,6 +96,7 @@ CASES = [
     conv_case(300, (3, 31, 30), 10, (SAME, SAME), "tanh"),
     recurrent_case("lstm", 64, 6, 30, 512, "rif"),
     recurrent_case("gru_linear", 200, 5, 7, 333, "rif", direction="bidirectional"),
+    recurrent_case("lstm", 150, 3, 5, 250, "rif"),
     recurrent_case("lstm", 700, 4, 15, 100, "r", sequence=False),
     recurrent_case("gru_linear", 700, 4, 6, 128, sequence=False),
     recurrent_case("lstm", 1100, 4, 15, 100, "r", sequence=False),

@@ -142,27 +142,37 @@ class Resident(Sweeper):
 
 
 class Spread(Sweeper):
-    """R is spread over the shared memory of several blocks, which meet once a step."""
+    """R is spread over the shared memory of several blocks, which meet once a step.
+
+    A step is mostly waiting, so where the events would take several rounds, two blocks share a processor if they fit.
+    """
 
     name = "spread"
     _MOST_ROUNDS = 3
+    _RESERVED_BYTES = 1024
 
     def prepare(self) -> bool:
         op, device = self.op, self.device
         self.slices, self.padded, tiles = -(-op.hidden // 16), round_up(op.hidden, 64), -(-self.events // 16)
-        self.teams = min(tiles, device.processors // self.slices)
         self.shared_bytes = (self.padded + THREADS // 32 * 16) * (16 * op.gates + 8) * self.family.item
+        alone, two_fit = (
+            device.processors // self.slices,
+            2 * (self.shared_bytes + self._RESERVED_BYTES) <= device.shared_bytes,
+        )
+        self.resident = 2 if tiles > alone and two_fit else 1
+        self.teams = min(tiles, self.resident * alone)
         self.leaves_room = 2 * self.teams * self.slices <= device.processors
         self.counters = 32 * self.teams
         self.scratch = self.counters + 2 * self.teams * self.slices * 16 * self.padded
         possible = device.cooperative and not self.resets_first and self.shared_bytes <= device.shared_bytes
-        return possible and bool(self.family.tensor_products) and tiles <= self._MOST_ROUNDS * self.teams
+        return possible and bool(self.family.tensor_products) and tiles <= self._MOST_ROUNDS * alone
 
     def sweep(self, cell: Settings, weights: Ref, scratch: Any, fields: Settings, *, backward: bool) -> Commands:
         teams = min(self.teams, -(-fields["events"] // 16))
         yield walks.fill(self.family, scratch, self.counters + (not backward) * 2 * teams * 16 * self.padded)
         shape = Shape((self.slices, teams), THREADS, self.shared_bytes, "grid")
         settings = {**cell, "HIDDEN": self.op.hidden, "TENSOR_PRODUCTS": self.family.tensor_products}
+        settings["BLOCKS_PER_PROCESSOR"] = self.resident
         operands = {"weights": weights, "arrivals": scratch, "exchange": scratch + self.counters}
         name = "spread_backward" if backward else "spread_forward"
         yield self.family.launch("recurrent_spread", name, shape, settings, **operands, **fields)
