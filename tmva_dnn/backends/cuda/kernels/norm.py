@@ -13,6 +13,7 @@ from .base import Commands, Family, GpuKernel, Operands, kind_of
 _NARROW, _FEW_ROWS = 8, 256
 """The channels of a block that is alone with all their rows, and the most rows for which that beats two launches."""
 _MOST_ACROSS = 1 << 12
+"""Beyond so many blocks of 32 channels, those of `_NARROW` would come near the limit of a grid's second axis."""
 
 
 class Table:
