@@ -3,7 +3,7 @@
 import json
 import math
 import os
-import re
+import tokenize
 import zipfile
 from typing import Any
 
@@ -16,12 +16,6 @@ from .atomic import replacing
 VERSION = 1
 _MOST_DESCRIPTION_BYTES = 64 << 20
 _FREE_BYTES, _MOST_INFLATION = 64 << 20, 100
-# Version 1.0 of the .npy format. NumPy's own reader compiles this text as Python, which takes longer than all the rest.
-_HEADER = re.compile(
-    rb"\x93NUMPY\x01\x00(..)\{'descr': '([<>|][biuf]\d\d?)', 'fortran_order': (True|False), "
-    rb"'shape': \(([\d, ]{0,999})\),? ?\} *\n",
-    re.DOTALL,
-)
 
 
 def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
@@ -62,14 +56,15 @@ def _check_sizes(members: dict[str, zipfile.ZipInfo], file_bytes: int) -> None:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """An array over the member's own bytes, so that its header cannot ask for more memory than those."""
+    """Read an array, once its header is known not to ask for more memory than the member holds."""
     with archive.open(member) as file:
-        data = file.read(member.file_size)
-    if header := _HEADER.match(data):
-        length, code, fortran, sizes = header.groups()
-        shape, dtype, start = [*map(int, sizes.replace(b",", b" ").split())], np.dtype(code.decode()), header.end()
-        if start == header.end(1) + int.from_bytes(length, "little") == len(data) - math.prod(shape) * dtype.itemsize:
-            values = np.ndarray(shape, dtype, data, start, order="F" if fortran == b"True" else "C")
-            fit = dtype.isnative and values.flags.c_contiguous and values.flags.aligned
-            return values if fit else values.astype(dtype.newbyteorder("="), order="C")
-    raise FormatError(f"the array {member.filename} is damaged")
+        np.lib.format.read_magic(file)
+        try:
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        except (SyntaxError, tokenize.TokenError) as error:
+            raise FormatError(f"the array {member.filename} is damaged") from error
+        nbytes = math.prod(shape) * dtype.itemsize
+        if dtype.kind not in "biuf" or nbytes != member.file_size - file.tell():
+            raise FormatError(f"the array {member.filename} is damaged")
+        values = np.frombuffer(file.read(nbytes), dtype).reshape(shape, order="F" if fortran else "C")
+    return values.astype(dtype.newbyteorder("="), order="C", copy=False)
