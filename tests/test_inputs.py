@@ -56,6 +56,8 @@ def test_later_calls_convert_and_flatten_as_the_first_does(dtype, shape):
         first = net.to("auto").predict(x)
         np.testing.assert_allclose(first, np.tanh(x).reshape(-1, 2, 3), atol=1e-6)
         np.testing.assert_array_equal(net.predict(x), first)
+    first = net.to("auto").predict(wide.tolist())
+    np.testing.assert_array_equal([net.predict(wide), net.predict(wide.tolist())], [first, first])
 
 
 @pytest.mark.parametrize(

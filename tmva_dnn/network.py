@@ -257,17 +257,17 @@ class Network(Model):
     def _flattened(self, x: Any) -> Any:
         """A network that starts by reshaping a flat event, as those from TMVA do, also takes it in that shape."""
         first = self.layers[0] if self.layers else None
-        if isinstance(first, Reshape) and isinstance(x, np.ndarray) and x.shape[1:] == first.shape:
-            (shape,) = self.blueprint.inputs.values()
-            if shape == (math.prod(first.shape),):
-                return x.reshape(len(x), *shape)
+        if isinstance(first, Reshape) and isinstance(x, np.ndarray | list):
+            events, (shape, *others) = numbers("x", x) if isinstance(x, list) else x, self.blueprint.inputs.values()
+            if events.shape[1:] == first.shape and shape == (math.prod(first.shape),) and not others:
+                return events.reshape(len(events), *shape)
         return x
 
     def _prepare(self, x: Any, lengths: Any) -> tuple[Runner, list[Any]]:
         return super()._prepare(self._flattened(x), lengths)
 
     def _adapted(self, shortcut: Any, x: Any) -> Any:
-        return shortcut if self._flattened(x) is x else functools.partial(_as_rows, shortcut, x.shape[1:])
+        return shortcut if self._flattened(x) is x else functools.partial(_as_rows, shortcut, np.shape(x)[1:])
 
     def _variant(self, padded: Sequence[str]) -> Graph:
         return self.blueprint.prediction(self._weights, padded)
