@@ -36,6 +36,8 @@ def _cases():
     for axis in (1, 2):
         yield alone(f"softmax-planes-{axis}", ops.Softmax(axis), (3, 5, 19), 4, lambda x: 30 * x)
         yield Case(f"norm-planes-{axis}", lambda s, axis=axis: batch_norm(s, s.input((3, 5, 19)), axis))
+    across = alone("softmax-across-events", ops.Softmax(0), (37,), 21)
+    yield replace(across, fixed=True)
     yield pool_case("average", (5, 3, 7), (Window(3), Window(7)))
     yield from _volumes()
 

@@ -1,4 +1,4 @@
-"""Inference on channels-first images, where so few channels would leave most lanes of a channels-last pixel idle."""
+"""Work on channels-first images, where so few channels would leave most lanes of a channels-last pixel idle."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from .pool import Pool, two_axes
 from .strided import Walking
 
 _TRANSPOSITION = 110  # the cost of a square of vectors, in multiply-adds of a vector
-_MOST_SUMMED_PLANES = 128  # of a softmax, which adds them up one by one
+_MOST_SUMMED_PLANES = 512  # of a softmax, which adds them up one by one
 
 
 def _geometry(windows: Sequence[Window], image: Tensor) -> tuple[Window, Window, int, int, int]:
@@ -48,13 +48,23 @@ def takes_pool(op: ops.Conv, pool: ops.Pool, scaled: bool) -> bool:
     return _fits(op) and _fits(pool) and plain and op.activation.kind in ("identity", "relu") and not scaled
 
 
+def pays_in_training(lanes: int, graph: Graph, node: Node, moved: bool) -> bool:
+    """As `pays`. Only the softmax has a backward pass on planes."""
+    op = node.op
+    if not isinstance(op, ops.Softmax) or moved:
+        return False
+    x = graph.types[str(node.inputs[0])]
+    return x.sized(1)[op.axis] <= _MOST_SUMMED_PLANES and _pixels(op, x) >= lanes
+
+
 def pays(lanes: int, sides: Sequence[int], graph: Graph, node: Node, moved: bool) -> bool:
     """Whether a node is faster on planes, given whether its input has been `moved` to channels last."""
     op = node.op
-    if isinstance(op, ops.BatchNorm | ops.Softmax):
+    if isinstance(op, ops.Softmax):
+        return pays_in_training(lanes, graph, node, moved)
+    if isinstance(op, ops.BatchNorm):
         x = graph.types[str(node.inputs[0])]
-        fits = x.sized(1)[op.axis] <= _MOST_SUMMED_PLANES if isinstance(op, ops.Softmax) else not any(node.inputs[5:])
-        return fits and not moved and op.axis > 0 and _pixels(op, x) >= lanes
+        return not (moved or any(node.inputs[5:])) and op.axis > 0 and _pixels(op, x) >= lanes
     if isinstance(op, ops.Pool) and _averages_planes(op, graph.types[str(node.inputs[0])]):
         return not moved
     if not isinstance(op, ops.Conv | ops.Pool) or not _fits(op) or getattr(op, "pool", None):
@@ -154,15 +164,22 @@ class PlaneNorm(CpuKernel):
     def _fields(self, o: Operands, epsilon: float) -> Fields:
         op, y = self.problem.op, self.problem.output
         sizes = {"events": extent(y, op.axis), "channels": y.shape[op.axis], "pixels": _pixels(op, y)}
-        inputs = zip(("x", "gamma", "beta", "mean", "variance"), o.inputs, strict=False)
-        return {**sizes, **dict(inputs), "epsilon": epsilon, "y": o.outputs[0]}
+        inputs = dict(zip(("x", "gamma", "beta", "mean", "variance"), o.inputs, strict=False))
+        gradients = {"dy": o.output_gradients[0], "dx": o.input_gradients[0]}
+        return {**sizes, **inputs, **gradients, "epsilon": epsilon, "y": o.outputs[0]}
 
 
 class PlaneSoftmax(PlaneNorm):
     op = ops.Softmax
 
+    @classmethod
+    def applies(cls, problem: Problem, backend: Target) -> bool:
+        return bool(problem.op.axis < problem.output.rank - 1)
+
     def forward(self, o: Operands) -> list[Command]:
         return [self.native.plane_softmax(self._fields(o, 0))]
+
+    backward = forward
 
 
 class PlaneAverage(Reduce):

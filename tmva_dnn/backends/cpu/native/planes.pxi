@@ -1,4 +1,4 @@
-# Inference on channels-first images. Convolution has a stride of 1, and is for filters too few to fill the lanes.
+# Work on channels-first images. Convolution has a stride of 1, and is for filters too few to fill the lanes.
 #
 # Pixels take the lanes instead. The planes are copied with a border of zeros, so that a tap is a shift of the flat
 # plane. The weights are then a of a product and the shifted planes are b; the columns on the border are thrown away.
@@ -30,6 +30,9 @@ cdef struct Planes:
     Ref y
 
 
+cdef enum:
+    SOFTMAX_VECTORS = 64  # of each plane at a time; planes a power of two apart would crowd single ones out of cache
+
 # Batch normalisation or a softmax over the channels of [events, channels, pixels].
 cdef struct OverPlanes:
     Extent events
@@ -42,6 +45,8 @@ cdef struct OverPlanes:
     Ref mean
     Ref variance
     Ref y
+    Ref dy  # present for the gradient of a softmax
+    Ref dx
 
 
 cdef inline void gather_plane(
@@ -132,26 +137,58 @@ cdef void run_plane_norm(const void* arguments, Context* now) noexcept nogil:
             x, y = x + n, y + n
 
 
-cdef void run_plane_softmax(const void* arguments, Context* now) noexcept nogil:
-    cdef const OverPlanes* p = <const OverPlanes*>arguments
-    cdef Span events = my_rows(now, p.events)
-    cdef size e, c, i, channels = p.channels, n = p.pixels
-    cdef const real* x
-    cdef real* y
-    cdef vec largest, power, total
-    for e in range(events.first, events.first + events.count):
-        x, y = at(now, p.x) + e * channels * n, at(now, p.y) + e * channels * n
+cdef void softmax_pixels(const real* x, real* y, size channels, size stride, size n) noexcept nogil:
+    cdef vec largest[SOFTMAX_VECTORS]
+    cdef vec totals[SOFTMAX_VECTORS]
+    cdef vec power
+    cdef size c, i
+    for i in range(v_count(n)):
+        largest[i], totals[i] = v_get(x, i, n), v_zero()
+    for c in range(1, channels):
         for i in range(v_count(n)):
-            largest, total = v_get(x, i, n), v_zero()
-            for c in range(1, channels):
-                largest = v_max(largest, v_get(x + c * n, i, n))
-            for c in range(channels):
-                power = v_exp(v_get(x + c * n, i, n) - largest)
-                total += power
-                v_put(y + c * n, i, n, power)
-            total = v_splat(1) / total
-            for c in range(channels):
-                v_put(y + c * n, i, n, v_get(y + c * n, i, n) * total)
+            largest[i] = v_max(largest[i], v_get(x + c * stride, i, n))
+    for c in range(channels):
+        for i in range(v_count(n)):
+            power = v_exp(v_get(x + c * stride, i, n) - largest[i])
+            totals[i] += power
+            v_put(y + c * stride, i, n, power)
+    for i in range(v_count(n)):
+        totals[i] = v_splat(1) / totals[i]
+    for c in range(channels):
+        for i in range(v_count(n)):
+            v_put(y + c * stride, i, n, v_get(y + c * stride, i, n) * totals[i])
+
+
+cdef void undo_softmax_pixels(
+    const real* y, const real* dy, real* dx, size channels, size stride, size n
+) noexcept nogil:
+    cdef vec means[SOFTMAX_VECTORS]
+    cdef size c, i
+    for i in range(v_count(n)):
+        means[i] = v_zero()
+    for c in range(channels):
+        for i in range(v_count(n)):
+            means[i] = v_fma(v_get(y + c * stride, i, n), v_get(dy + c * stride, i, n), means[i])
+    for c in range(channels):
+        for i in range(v_count(n)):
+            v_put(dx + c * stride, i, n, v_get(y + c * stride, i, n) * (v_get(dy + c * stride, i, n) - means[i]))
+
+
+cdef void run_plane_softmax(const void* arguments, Context* now) noexcept nogil:
+    """Without events, threads share out the vectors of pixels."""
+    cdef const OverPlanes* p = <const OverPlanes*>arguments
+    cdef size first, n, count, across = v_count(p.pixels)
+    cdef Span mine = my_rows(now, Extent(p.events.fixed * across, p.events.per_event * across))
+    cdef real* y = at(now, p.y)
+    while mine.count:
+        first, count = mine.first % across, min(<size>SOFTMAX_VECTORS, mine.count, across - mine.first % across)
+        n = min(count * LANES, p.pixels - first * LANES)
+        first = mine.first // across * p.channels * p.pixels + first * LANES
+        if p.dy:
+            undo_softmax_pixels(y + first, at(now, p.dy) + first, at(now, p.dx) + first, p.channels, p.pixels, n)
+        else:
+            softmax_pixels(at(now, p.x) + first, y + first, p.channels, p.pixels, n)
+        mine = Span(mine.first + count, mine.count - count)
 
 
 def plane_norm(OverPlanes arguments):
