@@ -102,6 +102,27 @@ def test_later_calls_give_and_refuse_what_the_first_does(problem, packed):
             primitive.forward(*ordered, **named)
 
 
+def test_later_calls_cut_the_events_into_the_same_chunks():
+    problem = p.Dense((130, 300), 128)
+    x, primitive = drawn(problem.inputs)["x"], problem.on(weights=weights_of(problem), threads=1, debug=False)
+    np.testing.assert_equal(primitive.forward(x), primitive.forward(x))
+
+
+@pytest.mark.parametrize("problem", [*PROBLEMS, p.Softmax((3, 4, 37), 1)], ids=repr)
+def test_later_backward_passes_give_and_refuse_what_the_first_does(problem):
+    primitive, inputs = problem.on("auto", training=True, threads=2, debug=False), drawn(problem.inputs)
+    arriving, (name, first) = drawn(problem.outputs), next(iter(inputs.items()))
+    expected = primitive.backward(primitive.forward(**inputs), **arriving)
+    for out in (None, {name: np.empty_like(first)}):
+        result = primitive.forward(**inputs | {name: first.astype(float)})
+        with pytest.raises(td.ShapeError):
+            primitive.backward(result, arriving["y"][..., None])
+        np.testing.assert_equal(primitive.backward(result, *arriving.values(), out=out), expected)
+        with pytest.raises(td.OptionError, match="only once"):
+            primitive.backward(result, **arriving)
+    np.testing.assert_equal(arriving, drawn(problem.outputs))
+
+
 def test_dense_by_hand_with_fewer_events(architecture):
     problem = p.Dense((64, 3), 2, dtype=np.float64)
     x, weight, bias, dy = np.arange(12.0).reshape(4, 3), np.eye(3, 2), np.array([1.0, -1]), np.ones((4, 2))

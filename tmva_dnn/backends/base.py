@@ -16,6 +16,8 @@ from ..schedule.memory import allocate, borrow
 from .explanation import Explanation
 from .options import Options
 
+Shortcut = Callable[[list[Any]], list[Any] | None]
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -107,8 +109,12 @@ class Passes(ABC):
         `output_gradients` and `gradients`.
         """
 
-    def shortcut(self, scratchpad: Any) -> Callable[[list[Any]], list[Any] | None] | None:
-        """Optional, at inference: from the graph's inputs to its outputs, or to None for whatever needs checks."""
+    def shortcut(self, scratchpad: Any, *, backward: bool) -> Shortcut | None:
+        """Optional, for passes without a state: a function from arrays to new ones, or to None if they need checks.
+
+        Forward it goes from the graph's inputs to its outputs, and backward from both and the outputs' gradients to
+        `gradients`. It leaves the inputs that it has converted in their list.
+        """
         return None
 
     @abstractmethod

@@ -16,6 +16,8 @@ from ..schedule.memory import keep_freed_memory
 from .arrays import Described, check_apart, check_usable, described, shape_of
 from .form import Form
 
+_NO_STATE = ops.StepState()
+
 
 class _Forward(NamedTuple):
     """What backward needs of the forward call."""
@@ -56,6 +58,7 @@ class Primitive:
         graph = backend.prepare(graph, training=self._training)
         self._schedule = Schedule(graph, training=self._training, wanted=self._wanted(gradients))
         self._outputs = dict(zip(form.outputs, graph.outputs, strict=True))
+        self._values = graph.inputs + graph.outputs
         self._capacity = form.events if form.eventwise else 1
         self._passes = backend.passes(self._schedule, self._capacity)
         self._own = threading.local()
@@ -99,10 +102,15 @@ class Primitive:
         lies there. Inputs that are laid out like the latest ones to pass the checks skip them.
         """
         plain = out is None and scratchpad is None and workspace is None
-        if plain and (shortcut := getattr(self._own, "shortcut", None)):
-            ordered = [*inputs, *map(named.get, self._arguments[len(inputs) :])] if named else [*inputs]
+        if plain and (shortcut := getattr(self._own, "forward", None)):
+            ordered: list[Any] = [*inputs, *map(named.get, self._arguments[len(inputs) :])] if named else [*inputs]
             if len(ordered) == len(inputs) + len(named) and (arrays := shortcut(ordered)):
-                return Result(zip(self._outputs, arrays, strict=False))
+                result = Result(zip(self._outputs, arrays, strict=False))
+                if self._schedule.gradients:
+                    tensors = dict(zip(self._values, ordered + arrays, strict=False))
+                    events = len(ordered[0]) if self._form.eventwise else 1
+                    result._forward = _Forward(self, tensors, events, _NO_STATE, self._no_workspace)
+                return result
         given = _by_name("forward", self._arguments, inputs, named)
         if self._backend.takes_device_arrays:
             given = described(given)
@@ -168,6 +176,10 @@ class Primitive:
         if not given:
             raise OptionError(f"backward needs the gradient of at least one of {list(self._outputs)}")
         plain, empty = out is None and scratchpad is None, np.empty
+        shortcut = plain and getattr(self._own, "backward", None)
+        if shortcut and (arrays := shortcut([*map(call.tensors.get, self._values), *map(given.get, self._outputs)])):
+            result._forward = None
+            return dict(zip(schedule.gradients, arrays, strict=False))
         if self._backend.takes_device_arrays:
             given = described(given)
             empty = self._empty(call.tensors | given)
@@ -299,8 +311,10 @@ class Primitive:
             return buffers["scratchpad"]
         if not hasattr(self._own, "scratchpad"):
             self._own.scratchpad = self.allocate(self.scratchpad_bytes)
-            if not (self._training or self._checks_values):
-                self._own.shortcut = self._passes.shortcut(self._own.scratchpad)
+            if not self._checks_values:
+                self._own.forward = self._passes.shortcut(self._own.scratchpad, backward=False)
+                if self._schedule.gradients:
+                    self._own.backward = self._passes.shortcut(self._own.scratchpad, backward=True)
         return self._own.scratchpad
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..errors import UnsupportedError
 from ..graph import Graph, Node, ops
 
-_KEEP_GRADIENTS = ops.Binary, ops.Reduce
+_KEEP_GRADIENTS = ops.Activation, ops.Binary, ops.Reduce, ops.Reshape, ops.Softmax, ops.Transpose
 """No back end overwrites the gradient that arrives at these, so that a caller's need not be copied."""
 
 

@@ -1,12 +1,12 @@
 """Forward and backward passes on the caller's arrays, for the primitives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...graph import ops
 from ...schedule import Schedule
-from ..base import Passes
+from ..base import Passes, Shortcut
 from ..explanation import Explanation
 from ..options import LimitError
 from .engine import chunk_events
@@ -72,13 +72,17 @@ class CpuPasses(Passes):
         for chunk in chunks:
             arena.check(chunk)
 
-    def shortcut(self, scratchpad: Any) -> Callable[[list[Any]], list[Any] | None] | None:
+    def shortcut(self, scratchpad: Any, *, backward: bool) -> Shortcut | None:
         compiled, types = self.compiled, self.compiled.schedule.types
-        if compiled.target.options.debug or not all(types[name].count(1) for name in self.names):
+        if (
+            compiled.target.options.debug
+            or self.workspace_bytes
+            or not all(types[name].count(1) for name in self.names)
+        ):
             return None
         arenas = compiled.runtime.Spares()
         arenas.give(scratchpad)
-        run: Callable[[list[Any]], Any] = compiled.shortcut(self.programs[0], arenas, self._events, 1, 1).run
+        run: Shortcut = compiled.shortcut(self.programs[backward], arenas, self._events, 0, 1, backward=backward).run
         return run
 
     def explain(self) -> Explanation:

@@ -137,12 +137,15 @@ class Compiled:
         needed = [command for command in commands if command is not self.barrier or not solo]
         return self.runtime.Program(needed, strides, self.target.threads)
 
-    def shortcut(self, program: Any, arenas: Any, events: range, thread_events: int, callers: int) -> Any:
-        """Runs a program without Python, if the graph's inputs and outputs are all that it needs of a caller."""
-        graph = self.schedule.graph
+    def shortcut(
+        self, program: Any, arenas: Any, events: range, thread_events: int, callers: int, *, backward: bool = False
+    ) -> Any:
+        """Runs a program without Python or a workspace, from the first external tensors to those after them."""
+        schedule, graph = self.schedule, self.schedule.graph
+        before = [*graph.inputs, *graph.outputs, *schedule.output_gradients.values()]
         inputs, outputs = (
-            tuple(np.empty(graph.types[name].sized(0), graph.types[name].dtype) for name in names)
-            for names in (graph.inputs, graph.outputs)
+            tuple(np.empty(schedule.types[name].sized(0), schedule.types[name].dtype) for name in names)
+            for names in ((before, schedule.gradients) if backward else (graph.inputs, graph.outputs))
         )
         sharing, offset = (self.capacity, thread_events, callers), self.arenas.shared.nbytes
         return self.runtime.Shortcut(self, program, arenas, inputs, outputs, events, sharing, offset)

@@ -277,7 +277,8 @@ cdef class Shortcut:
     """Calls a program, or gives None if an argument needs Python's help.
 
     `arenas` are those that its owner has made. `inputs` and `outputs` are examples, with no rows if they are per event.
-    It takes on the counts of `events`, and hands larger ones to `more`, once that is set.
+    It takes on the counts of `events`, and hands larger ones to `more`, once that is set. With a `thread_events` of 0,
+    chunks are as large as they may be, and otherwise as `deal` has them.
     """
 
     cdef Program program
@@ -296,14 +297,15 @@ cdef class Shortcut:
     def only(self, x, /):
         """The only output from the only input."""
         cdef PyObject* given = <PyObject*>x
-        return self.call(&given, 1, None)
+        return self.call(&given, 1, None, None)
 
     def run(self, list given):
+        """All outputs. Inputs that had to be converted are replaced in the list."""
         outputs = []
-        return None if self.call(PySequence_Fast_ITEMS(given), len(given), outputs) is None else outputs
+        return None if self.call(PySequence_Fast_ITEMS(given), len(given), given, outputs) is None else outputs
 
-    cdef call(self, PyObject** given, Py_ssize_t count, list outputs):
-        """Returns the last output. With more than one, they must be collected in `outputs`."""
+    cdef call(self, PyObject** given, Py_ssize_t count, list inputs, list outputs):
+        """Returns the last output. With several inputs or outputs, `inputs` holds `given` and `outputs` collects."""
         cdef char* bases[MOST_BASES]
         cdef cnp.npy_intp[64] shape
         cdef cnp.ndarray x, like
@@ -325,17 +327,18 @@ cdef class Shortcut:
         events = 1 if events < 0 else events
         cdef Shortcut more = self.more if events > self.most else None
         if more is not None:
-            return more.call(given, count, outputs)
+            return more.call(given, count, inputs, outputs)
         if not self.least <= events <= self.most:
             return None
-        cdef object copies = None  # keeps them alive
+        cdef cnp.ndarray copy
         for i in range(count):
             x, like = <cnp.ndarray>given[i], <cnp.ndarray>self.inputs[i]
             if cnp.PyArray_TYPE(x) != cnp.PyArray_TYPE(like) or not cnp.PyArray_ISCARRAY_RO(x):
-                x = converted(x, cnp.PyArray_TYPE(like))
+                x = copy = converted(x, cnp.PyArray_TYPE(like))
                 if x is None:
                     return None
-                copies = x, copies
+                if inputs is not None:
+                    inputs[i] = copy
             bases[<int>FIRST_TENSOR + i] = x.data
         for i in range(len(self.outputs)):
             like = <cnp.ndarray>self.outputs[i]
@@ -353,7 +356,7 @@ cdef class Shortcut:
         cdef Job job
         self.program.describe(&job, events, min(events, self.capacity))
         threads, job.bases, job.given_count = job.team_size, bases, FIRST_TENSOR + count + len(self.outputs)
-        if threads == 1:
+        if threads == 1 and self.thread_events:
             threads, job.chunk_events = deal(events, self.capacity, self.thread_events, self.threads)
         try:
             self.program.execute(&job, threads, events * BRIEF_SHARE < self.thread_events)
