@@ -20,7 +20,7 @@ from .. import instruction_sets
 Command = tuple[int, Any]
 Fields = dict[str, Any]
 
-_MOST_BALANCED_BYTES = 1 << 23  # of a matrix that is kept; a larger one is balanced each time, to save memory
+_MOST_SPARE_BYTES = 1 << 23  # a larger matrix does without a second form, to save memory
 
 
 @dataclass
@@ -139,13 +139,13 @@ class CpuKernel(Kernel):
             self.backend.packed.setdefault(key, (source, packed))  # Another thread may be planning too.
         return address(self.backend.packed[key][1])
 
-    def balanced(self, source: Array, layout: Hashable, size: int) -> int:
-        """The reference of zeros in which the first products that pair terms leave these weights balanced, or 0.
+    def spare(self, source: Array, layout: Hashable, size: int) -> int:
+        """The reference of zeros in which the first product that needs another form of these weights leaves it, or 0.
 
-        They are fresh pages, which cost a caller of single events neither time nor memory.
+        They are fresh pages, which until then cost neither time nor memory.
         """
-        key, nbytes = (address(source), layout, "balanced"), size * self.itemsize
-        if not 0 < nbytes <= _MOST_BALANCED_BYTES:
+        key, nbytes = (address(source), layout), size * self.itemsize
+        if not 0 < nbytes <= _MOST_SPARE_BYTES:
             return 0
         if key not in self.backend.packed:
             pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)

@@ -66,7 +66,7 @@ class Dense(CpuKernel):
             fields |= {"packed": True, "weight": self.prepacked(weight, weight.shape, size, pack)}
             if self.pairs[0]:
                 size = self.native.balanced_right_size(self.inputs, self.outputs)
-                fields["balanced"] = self.balanced(weight, weight.shape, size)
+                fields["balanced"] = self.spare(weight, (weight.shape, "balanced"), size)
         return [self.native.dense(fields)]
 
     def backward(self, o: Operands) -> list[Command]:

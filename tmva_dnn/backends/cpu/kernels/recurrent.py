@@ -13,6 +13,7 @@ from ....schedule.memory import round_up
 from .base import Command, CpuKernel, Fields, Operands, address, extent
 
 _CACHED_WEIGHT_BYTES = 1 << 20  # of one layer and direction: more than this leaves a core's second-level cache
+_NARROWED_BYTES = 56 << 10  # fewer are mostly read from the first-level cache
 _SMALL = {"block": 48, "span_bytes": 1 << 18}
 _LARGE = {"block": 96, "span_bytes": 1 << 22}
 _UNIT_BLOCKS = 64, 128  # for small and large weights, where the steps take the matrix unit
@@ -110,6 +111,8 @@ class Recurrent(CpuKernel):
             sizes = sizes | {"block": _UNIT_BLOCKS[large]}
         usual = op.plain and len(stages) == 1 and not self.arithmetic
         self.lone_rows = usual and not (shareable or self.problem.training)
+        bounded = op.plain and self.dtype == "float32" and not (self.arithmetic or self.problem.training)
+        self.narrow = bounded and self.backend.instruction_set == "avx512_zen" and weight_bytes >= _NARROWED_BYTES
         self.block = -(-own // -(-own // sizes["block"]))
         self.span = max(1, min(self.steps, sizes["span_bytes"] // (self.block * op.gates * op.hidden * self.itemsize)))
         self.span = -(-self.steps // -(-self.steps // self.span)) if self.problem.training else self.span
@@ -172,10 +175,12 @@ class Recurrent(CpuKernel):
         """Of an operand of the recurrent product."""
         return int(self.native.cut_size(self.cut, lines, self._depth(self.problem.op.hidden)))
 
+    def _packed_columns(self) -> int:
+        return int(self.problem.op.gates * round_up(self.problem.op.hidden, self.part))
+
     def _packed_size(self) -> int:
-        op = self.problem.op
-        columns: int = op.gates * round_up(op.hidden, self.part)
-        return self._depth(op.hidden) * columns + (self._cut_size(columns) if self.cut_weights else 0)
+        columns = self._packed_columns()
+        return self._depth(self.problem.op.hidden) * columns + (self._cut_size(columns) if self.cut_weights else 0)
 
     def _packing(self) -> Fields:
         """The fields of the grid that settle how R is packed."""
@@ -225,13 +230,14 @@ class Recurrent(CpuKernel):
             )
             if source is not None
         }
-        sizes = (
-            self.paired * native.balanced_right_size(depth, columns),
-            ("ready_states" in self.scratch) * self._balanced_size(),
-        )
+        forms = {
+            "balanced_weight": (sources[0], self.paired * native.balanced_right_size(depth, columns)),
+            "balanced_recurrent": (sources[1], ("ready_states" in self.scratch) * self._balanced_size()),
+            "narrow_recurrent": (sources[1], self.narrow * native.narrow_size(op.hidden, self._packed_columns())),
+        }
         return packed | {
-            name: self.balanced(source, (name, side, op, self.part), size)
-            for name, source, size in zip(("balanced_weight", "balanced_recurrent"), sources, sizes, strict=False)
+            name: self.spare(source, (name, side, op, self.part, self.lone_rows), size)
+            for name, (source, size) in forms.items()
             if source is not None
         }
 
@@ -255,7 +261,7 @@ class Recurrent(CpuKernel):
             slot = self._slot(
                 layer, side, lambda position, offset: o.inputs[position] + offset * self.itemsize if position > 0 else 0
             )
-            slot |= dict.fromkeys(("packed_recurrent", "balanced_weight", "balanced_recurrent"), 0)
+            slot |= dict.fromkeys(("packed_recurrent", "balanced_weight", "balanced_recurrent", "narrow_recurrent"), 0)
             slot |= self._prepack(layer, side) if self.constant and not backward else {}
             slots.append(self.native.recurrent_slot(slot | self._codings(layer) | {"inputs": self.inputs[layer]}))
         return {

@@ -22,6 +22,7 @@ cdef struct Slot:
     Ref packed_recurrent
     Ref balanced_weight  # each is present if it is constant and its products pair their terms
     Ref balanced_recurrent
+    Ref narrow_recurrent  # present if a block of one event is to read it
     Ref bias
     Ref peepholes
     Ref input_coding  # both are present if the products are of bytes

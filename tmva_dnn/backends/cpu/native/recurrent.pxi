@@ -1,5 +1,12 @@
 # The grid of grid.pxi, forward.
 
+# R as the steps read it. The last two may be NULL.
+cdef struct Forms:
+    real* packed
+    real* balanced
+    real* narrow
+
+
 cdef inline size depth_of(const Grid* g, size terms) noexcept nogil:
     return terms if g.arithmetic == NUMBERS else coded_depth(terms)
 
@@ -80,7 +87,7 @@ cdef inline Cell cell_at(const Block* b, size slot, size first_row, size row, si
 
 
 cdef void take_step(
-    const Block* b, const Cell* whole, const real* packed, real* balanced, Ref coding, bint from_zero, bint odd
+    const Block* b, const Cell* whole, const Forms* r, Ref coding, bint from_zero, bint odd
 ) noexcept nogil:
     """Odd steps take the weights in reverse order, starting with those that are still in cache.
 
@@ -91,6 +98,7 @@ cdef void take_step(
     cdef size part_size = g.gates * g.part * whole.rows
     cdef bint few = whole.rows <= FEW_ROWS, may_pair = g.pairs != 0 and g.ready_states != 0
     cdef int stage, phase
+    cdef real* narrow
     cdef Cell s
     cdef Product p
     for row in range(whole.rows):
@@ -105,7 +113,7 @@ cdef void take_step(
         if AMX_BUILT and p.cut:
             p.ready_a = at(b.now, g.ready_states)
             cut_left(p.cut, p.a, p.rows, p.depth - (p.cut == WORDS), at(b.now, g.ready_states))
-        if PAIRS_BUILT and may_pair and pairs_pay(p.rows, columns, p.depth, balanced != NULL):
+        if PAIRS_BUILT and may_pair and pairs_pay(p.rows, columns, p.depth, r.balanced != NULL):
             p.ready_a = at(b.now, g.ready_states)
             balance_left(p.a, p.rows, H, at(b.now, g.ready_states))
         else:
@@ -117,16 +125,18 @@ cdef void take_step(
                 s.tile += few * i * part_size
                 if phase == 0:
                     p.columns = p.c_row = g.stages[stage].gates * s.units
-                    p.b.data, p.c = packed + part_offset(g, stage, unit), s.tile
-                    p.cut_b = packed + cut_part_offset(g, stage, unit) if p.cut and g.cut_weights else NULL
-                    p.balanced = moved(balanced, balanced_offset(g, stage, unit))
-                    multiply(&p)
+                    p.b.data, p.c = r.packed + part_offset(g, stage, unit), s.tile
+                    p.cut_b = r.packed + cut_part_offset(g, stage, unit) if p.cut and g.cut_weights else NULL
+                    p.balanced = moved(r.balanced, balanced_offset(g, stage, unit))
+                    narrow = moved(r.narrow, narrow_size(H, part_column(g, stage, unit)))
+                    if not narrow or not multiply_narrow(&p, narrow):
+                        multiply(&p)
                 if phase == few:
                     advance(g.stages[stage].kind, &s)
 
 
 cdef void run_lone_row(
-    const Block* b, size slot, const real* packed, Span steps, bint backwards, size from_zero, const Steps* target
+    const Block* b, size slot, const Forms* r, Span steps, bint backwards, size from_zero, const Steps* target
 ) noexcept nogil:
     """`take_step` for all of a span, where short steps wait for one another and bookkeeping would take half the time.
 
@@ -136,14 +146,15 @@ cdef void run_lone_row(
     cdef size i, t, H = g.hidden, all_gates = g.gates * H
     cdef Cell s = cell_at(b, slot, 0, 0, 1, 0)
     cdef real* gates = s.gates
-    cdef Product p = product(1, all_gates, H, Matrix(s.h, H, 1), Matrix(packed, 0, 0), s.tile, all_gates, NULL)
+    cdef Product p = product(1, all_gates, H, Matrix(s.h, H, 1), Matrix(r.packed, 0, 0), s.tile, all_gates, NULL)
     cdef Part part = Part(0, 1, 0, H, p.a, p.c, NULL, 0, no_finish())
     cdef Segment terms
     s.previous = s.h
     for i in range(steps.count):
         t = nth_span(steps, 1, i, backwards).first
         p.reverse, terms = t & 1, Segment(0, 0, 0 if t == from_zero else H)
-        multiply_block(&p, &part, &terms, 1)
+        if not r.narrow or t == from_zero or not multiply_narrow(&p, r.narrow):
+            multiply_block(&p, &part, &terms, 1)
         s.gates = gates + (t - steps.first) * all_gates
         advance_lone_row(g.stages[0].kind, &s, g.part)
         emit(b, target, t, slot % g.directions, s.h, 1)
@@ -156,18 +167,21 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     cdef const Slot* weights = <const Slot*>resolve(now, g.slots) + slot
     cdef Steps source = layer_input(b, layer, window.first), target = layer_input(b, layer + 1, window.first)
     cdef bint backwards = side or g.reverse, constant = weights.packed_recurrent != 0
-    cdef real* packed = at(now, weights.packed_recurrent if constant else g.packed_recurrent)
+    cdef Forms r = Forms(
+        at(now, weights.packed_recurrent if constant else g.packed_recurrent),
+        at(now, weights.balanced_recurrent if constant else g.balanced_recurrent),
+        at(now, weights.narrow_recurrent if b.count == 1 else 0),
+    )
     cdef Matrix weight = Matrix(at(now, weights.weight), 0 if constant else all_gates, not constant)
     cdef Span steps, columns = my_part(now, g.together, all_gates, PANEL)
     cdef size n, i, t, rows, row, live, first_row, from_zero = -1 if g.h0 else b.lengths[0] - 1 if backwards else 0
     cdef bint lone = g.lone_rows and b.count == 1
-    cdef real* balanced = at(now, weights.balanced_recurrent if constant else g.balanced_recurrent)
     cdef real* x = at(now, g.packed_inputs)
     cdef Product p
     cdef Cell cell
     if not constant:
-        pack_gates(g, at(now, weights.recurrent), b.units, packed)
-        forget_balanced(g, b.units, balanced)
+        pack_gates(g, at(now, weights.recurrent), b.units, r.packed)
+        forget_balanced(g, b.units, r.balanced)
     for n in range((window.count + b.span - 1) // b.span):
         steps = nth_span(window, b.span, n, backwards)
         first_row = rows_before(b, steps.first)
@@ -183,14 +197,14 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
         p.balanced = moved(at(now, weights.balanced_weight), balanced_right_size(p.depth, columns.first))
         multiply(&p)
         if lone:
-            run_lone_row(b, slot, packed, steps, backwards, from_zero, &target)
+            run_lone_row(b, slot, &r, steps, backwards, from_zero, &target)
             continue
         row = rows if backwards else 0
         for i in range(steps.count):
             t = nth_span(steps, 1, i, backwards).first
             live = live_rows(b, t)
             cell = cell_at(b, slot, first_row, row - live if backwards else row, live, 0)
-            take_step(b, &cell, packed, balanced, weights.state_coding, t == from_zero, t & 1)
+            take_step(b, &cell, &r, weights.state_coding, t == from_zero, t & 1)
             emit(b, &target, t, side, cell.h, live)
             row += -live if backwards else live
         sync(b)

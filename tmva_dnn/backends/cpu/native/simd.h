@@ -330,6 +330,33 @@ SIMD vec v_dot_bytes(const real *a, vec b, vec sums, int vnni) {
 #undef PAIRS
 }
 
+/* ---- Four vectors in the room of three, for float32 only ---- */
+
+/* Rounds numbers of under 2^31 - 2^9 in size to 24 bits. The lowest byte of each of the first three carries one of the
+ * fourth's. It is read as a part of its host, whose other bytes are rounded to suit it. */
+SIMD void v_narrow(vec *four) {
+    vec_bits guest = __builtin_convertvector(four[3], vec_bits) + 128;
+    for (int i = 0; i < 3; i++) {
+        vec_bits byte = guest >> 8 * (i + 1) & 255, host = __builtin_convertvector(four[i], vec_bits);
+        four[i] = (vec)(((host - byte + 128) & ~255) | byte);
+    }
+}
+
+SIMD void v_widen(vec *four) {
+    typedef BY_TYPE(uint32_t, uint64_t) words __attribute__((vector_size(VECTOR_BYTES)));
+#if defined(__AVX512F__)
+    const __m512i lowest = _mm512_set4_epi32(0x0c0c0c0c, 0x08080808, 0x04040404, 0);
+    __asm__("" : "+v"(four[0]), "+v"(four[1]), "+v"(four[2])); /* or each would be loaded twice */
+    __m512i guest = (__m512i)((words)four[2] << 24);
+    guest = _mm512_mask_shuffle_epi8(guest, 0x4444444444444444, (__m512i)four[1], lowest);
+    guest = _mm512_mask_shuffle_epi8(guest, 0x2222222222222222, (__m512i)four[0], lowest);
+#else
+    words guest = (words)four[2] << 24 | ((words)four[1] & 255) << 16 | ((words)four[0] & 255) << 8;
+#endif
+    four[3] = (vec)guest;
+    for (int i = 0; i < 4; i++) four[i] = v_from_integers(four[i]);
+}
+
 /* ---- The processor ---- */
 
 /* float_mode_set(float_mode() | FLUSH_DENORMALS) makes denormal numbers count as zero, and so as fast as others. */

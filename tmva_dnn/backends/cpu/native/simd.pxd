@@ -50,6 +50,9 @@ cdef extern from "simd.h" nogil:
     vec v_cos(vec x)
     vec v_pow(vec x, vec y)
 
+    void v_narrow(vec* four)
+    void v_widen(vec* four)
+
     vec v_from_integers(vec sums)
     void v_store_bytes(unsigned char* p, vec x)
     vec v_dot_bytes(const real* a, vec b, vec sums, bint vnni)

@@ -1,4 +1,4 @@
-"""Paired terms keep the accuracy of float32, whatever the numbers. They are tested on any processor with AVX-512."""
+"""Paired terms and narrow weights keep the accuracy of float32. They are tested on any processor with AVX-512."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -184,3 +184,50 @@ def test_threads_that_meet_at_the_first_call_get_the_serial_results():
             net.predict(x[:1])  # Plans, but balances nothing.
             for found in pool.map(net.predict, [x] * 4):
                 np.testing.assert_array_equal(found, expected)
+
+
+def lone_errors(cell, change=lambda weight: weight, threads=1):
+    """For a single event, with narrow weights and without, and whether their bits differ."""
+    x = np.random.default_rng(0).normal(size=(1, 6, 3))
+    nets = [network(name, [cell], (6, 3), threads=threads, debug=True) for name in (PAIRED, PLAIN)]
+    weights = {name: change(array) if "recurrent" in name else array for name, array in nets[0].get_weights().items()}
+    nets.append(td.Network([cell], (6, 3), "regression", architecture="numpy", dtype="float64"))
+    for net in nets:
+        net.set_weights(weights)
+    narrow, plain, exact = (net.predict(x) for net in nets)
+    return np.std(narrow - exact), np.std(plain - exact), (narrow != plain).any()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        td.LSTM(69, return_sequences=True),
+        td.GRU(86, direction="bidirectional", return_sequences=True),
+        td.GRU(131, linear_before_reset=False, return_sequences=True),
+        td.RNN(145, return_sequences=True),
+        td.RNN(530, return_sequences=True),
+        td.LSTM(200, direction="reverse", return_sequences=True),
+    ],
+    ids=str,
+)
+def test_a_single_event_loses_no_accuracy_on_narrow_weights(cell, threads):
+    narrow, plain, differ = lone_errors(cell, threads=threads)
+    assert differ
+    assert narrow < 1.3 * plain < 1e-6
+
+
+@pytest.mark.parametrize("factor", [0, 1e-30, 1e-3])
+def test_narrow_weights_may_have_columns_of_any_size(factor):
+    narrow, plain, differ = lone_errors(td.RNN(150), lambda weight: weight * np.resize([1, 1, factor], 150))
+    assert differ
+    assert narrow < 1.3 * plain < 1e-6
+
+
+@pytest.mark.parametrize("odd", [50, 1e30])
+def test_weights_with_an_outlier_are_not_narrowed(odd):
+    def with_outlier(weight):
+        weight[0, 7, 100] = odd
+        return weight
+
+    assert not lone_errors(td.RNN(150), with_outlier)[2]
