@@ -10,7 +10,7 @@ from ....schedule.memory import round_up
 from .base import Command, CpuKernel, Fields, Operands, address, extent
 
 LEAST_SHARED_WEIGHTS = 1 << 16
-_SPARSE_DENSITIES = {"avx512_zen": 0.6}
+_SPARSE_DENSITIES = {"avx512_zen": 0.6, "avx2": 0.55, "baseline": 0.55}  # up to which skipping zeros pays
 
 
 class Dense(CpuKernel):

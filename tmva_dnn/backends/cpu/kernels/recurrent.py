@@ -14,7 +14,7 @@ from .base import Command, CpuKernel, Fields, Operands, address, extent
 
 _CACHED_WEIGHT_BYTES = 1 << 20  # of one layer and direction: more than this leaves a core's second-level cache
 _NARROWED_BYTES = 56 << 10  # fewer are mostly read from the first-level cache
-_SMALL = {"block": 48, "span_bytes": 1 << 18}
+_SMALL = {"block": 64, "span_bytes": 1 << 18}
 _LARGE = {"block": 96, "span_bytes": 1 << 22}
 _UNIT_BLOCKS = 64, 128  # for small and large weights, where the steps take the matrix unit
 FIRST_WEIGHT = 4

@@ -5,17 +5,26 @@
 
 cdef enum:
     SLAB_VECTORS = 12
-    SLAB_STEPS = 48
+    SLAB_STEPS = 64  # the bits of a word
+    SLAB_BYTES = 36 << 10
     SLAB = SLAB_VECTORS * LANES
     FEWEST_SPARSE_ROWS = 16
+    FEWEST_SPARSE_STEPS = 48
 
 cdef extern from * nogil:
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
     int bit_count "__builtin_popcountll"(uint64_t bits)
 
+cdef struct Slab:
+    Strip strip  # with `terms` in place of segments
+    size rows
+    real* sums  # of the slabs before
+    bint first
+    bint last
+
 
 cdef inline bint large_enough(size depth, size columns) noexcept nogil:
-    return v_count(columns) >= 4 and depth >= SLAB_STEPS
+    return v_count(columns) >= 4 and depth >= FEWEST_SPARSE_STEPS
 
 
 cdef inline size widest_slab(size columns) noexcept nogil:
@@ -33,10 +42,9 @@ def sparse_scratch(size rows, size depth, size columns, bint transposed):
 cdef inline uint64_t nonzero_steps(const real* a, size n) noexcept nogil:
     cdef uint64_t bits = 0
     cdef size i
-    for i in range(SLAB_STEPS // LANES if n == SLAB_STEPS else 0):
-        bits |= v_nonzero(v_load(a + i * LANES)) << i * LANES
-    for i in range(v_count(n) if n < SLAB_STEPS else 0):
-        bits |= v_nonzero(v_get(a, i, n)) << i * LANES
+    for i in range(SLAB_STEPS // LANES):
+        if i * LANES < n:
+            bits |= v_nonzero(v_get(a, i, n)) << i * LANES
     return bits
 
 
@@ -57,53 +65,58 @@ cdef double density(const Part* part) noexcept nogil:
     return <double>count / (taken * n)
 
 
-cdef inline void add_slab(
-    int width, const real* slab, Matrix a, size rows, size n, Matrix c, real* sums
-) noexcept nogil:
-    """The first slab starts the sums, and is given c in order to fetch it early."""
+cdef inline void add_slab(int width, const Slab* slab) noexcept nogil:
+    """The first slab starts the sums and fetches c early, and the last one stores them there."""
     cdef vec totals[SLAB_VECTORS]
     cdef vec x
+    cdef Strip s = slab.strip
+    cdef real* sums = slab.sums
     cdef const real* b
-    cdef size row, k
-    cdef uint64_t bits, following = nonzero_steps(a.data, n)
+    cdef size row, k, rows = slab.rows, n = s.terms
+    cdef bint first = slab.first, last = slab.last
+    cdef uint64_t bits, following = nonzero_steps(s.a, n)
     cdef int j
     for row in range(rows):
-        bits, following = following, nonzero_steps(a.data + min(row + 1, rows - 1) * a.row, n)
+        bits, following = following, nonzero_steps(s.a + min(row + 1, rows - 1) * s.a_row, n)
         for j in range(SLAB_STEPS // 16 + 1):
-            prefetch(a.data + (row + 3) * a.row + j * 16)
+            prefetch(s.a + (row + 3) * s.a_row + j * 16)
         for j in range(width):
-            totals[j] = v_zero() if c.data else v_load(sums + j * LANES)
-        for j in range(width if c.data else 0):
-            prefetch_to_write(c.data + row * c.row + j * LANES)
+            totals[j] = v_zero() if first else v_load(sums + j * LANES)
+        for j in range(width if first else 0):
+            prefetch_to_write(s.c + row * s.c_row + j * LANES)
         while bits:
             k, bits = lowest_bit(bits), bits & (bits - 1)
-            x, b = v_splat(a.data[row * a.row + k]), slab + k * width * LANES
+            x, b = v_splat(s.a[row * s.a_row + k]), s.b + k * width * LANES
             for j in range(width):
                 totals[j] = v_fma(x, v_load(b + j * LANES), totals[j])
-        for j in range(width):
-            v_store(sums + j * LANES, totals[j])
+        if last:
+            store_row(&s, row, totals, width, s.columns - (width - 1) * LANES)
+        else:
+            for j in range(width):
+                v_store(sums + j * LANES, totals[j])
         sums += width * LANES
 
 
-cdef void add_any_slab(int width, const real* slab, Matrix a, size rows, size n, Matrix c, real* sums) noexcept nogil:
+cdef void add_any_slab(const Slab* slab) noexcept nogil:
+    cdef size width = v_count(slab.strip.columns)
     if width <= 4:
-        add_slab(4, slab, a, rows, n, c, sums)
+        add_slab(4, slab)
     elif width == 5:
-        add_slab(5, slab, a, rows, n, c, sums)
+        add_slab(5, slab)
     elif width == 6:
-        add_slab(6, slab, a, rows, n, c, sums)
+        add_slab(6, slab)
     elif width == 7:
-        add_slab(7, slab, a, rows, n, c, sums)
+        add_slab(7, slab)
     elif width == 8:
-        add_slab(8, slab, a, rows, n, c, sums)
+        add_slab(8, slab)
     elif width == 9:
-        add_slab(9, slab, a, rows, n, c, sums)
+        add_slab(9, slab)
     elif width == 10:
-        add_slab(10, slab, a, rows, n, c, sums)
+        add_slab(10, slab)
     elif width == 11:
-        add_slab(11, slab, a, rows, n, c, sums)
+        add_slab(11, slab)
     else:
-        add_slab(12, slab, a, rows, n, c, sums)
+        add_slab(12, slab)
 
 
 cdef void fill_slab(const Product* p, size k, size steps, size column, size columns, real* slab) noexcept nogil:
@@ -119,20 +132,6 @@ cdef void fill_slab(const Product* p, size k, size steps, size column, size colu
         else:
             copy_rows(b.data, b.row, slab + i, width, steps, n)
         i += n
-
-
-cdef void store_sums(const real* sums, const Part* part, size c_row, size column, size n) noexcept nogil:
-    cdef Finish finish = finish_from(part.finish, column)
-    cdef size r, i, row
-    cdef vec z
-    for r in range(part.rows):
-        row = finish.places[r] if finish.places else r
-        for i in range(v_count(n)):
-            z = v_load(sums + r * padded(n) + i * LANES)
-            if part.add:
-                z += v_get(part.add + row * part.add_row + column, i, n)
-            v_put(part.c + row * c_row + column, i, n, simply_finished(&finish, z, i, n))
-    finish_rows(finish, 0, part.c + column, part.rows, n, c_row)
 
 
 cdef void multiply_row(const Product* p, const Part* part) noexcept nogil:
@@ -152,8 +151,10 @@ cdef void multiply_row(const Product* p, const Part* part) noexcept nogil:
 
 cdef bint multiply_sparse(const Product* p, const Part* part) noexcept nogil:
     """Do a part of the product if it has enough zeros, and tell whether it did."""
-    cdef size k, steps, n, column = 0
-    cdef Matrix c, a = part.a
+    cdef size k, most, column = 0
+    cdef Matrix a = part.a
+    cdef Slab slab
+    cdef Strip* s = &slab.strip
     if not large_enough(part.depth, p.columns):
         return False
     if part.rows == 1 and part.a.column == 1 and density(part) < 0.67:
@@ -161,19 +162,23 @@ cdef bint multiply_sparse(const Product* p, const Part* part) noexcept nogil:
         return True
     if part.rows < FEWEST_SPARSE_ROWS or density(part) > p.sparse:
         return False
-    cdef real* sums = p.panel + SLAB_STEPS * widest_slab(p.columns)
-    cdef real* turned = sums + part.rows * widest_slab(p.columns)
+    slab.rows, slab.sums = part.rows, p.panel + SLAB_STEPS * widest_slab(p.columns)
+    cdef real* turned = slab.sums + part.rows * widest_slab(p.columns)
     if a.column != 1:
         transpose(a.data, a.column, turned, part.depth, part.depth, part.rows, False)
         a = Matrix(turned, part.depth, 1)
+    s.a_row, s.b, s.c_row, s.add_row = a.row, p.panel, p.c_row, part.add_row
     while column < p.columns:
-        n, k = min(even_blocks(v_count(p.columns - column), SLAB_VECTORS) * LANES, p.columns - column), 0
+        s.columns = min(even_blocks(v_count(p.columns - column), SLAB_VECTORS) * LANES, p.columns - column)
+        s.c, s.add, k = part.c + column, moved(part.add, column), 0
+        set_ending(s, part.finish, column)
+        most = min(<size>SLAB_STEPS, SLAB_BYTES // (padded(s.columns) * <size>sizeof(real)))
         while k < part.depth:
-            steps = min(<size>SLAB_STEPS, part.depth - k)
-            fill_slab(p, part.k + k, steps, column, n, p.panel)
-            c = Matrix(moved(NULL if k else part.c, column), p.c_row, 1)
-            add_any_slab(v_count(n), p.panel, Matrix(a.data + k, a.row, 1), part.rows, steps, c, sums)
-            k += steps
-        store_sums(sums, part, p.c_row, column, n)
-        column += n
+            s.a, s.terms = a.data + k, even_blocks(part.depth - k, most)
+            fill_slab(p, part.k + k, s.terms, column, s.columns, p.panel)
+            slab.first, slab.last = k == 0, k + s.terms == part.depth
+            add_any_slab(&slab)
+            k += s.terms
+        finish_rows(part.finish, column, s.c, part.rows, s.columns, p.c_row)
+        column += s.columns
     return True

@@ -127,37 +127,41 @@ cdef inline vec tile_get(const real* p, int j, int width, size last) noexcept no
     return v_get(p + j * LANES, 0, LANES if j < width - 1 else last)
 
 
-cdef inline void store_row(
-    const Strip* s, size row, vec[5]* sums, int r, int height, int width, size last
-) noexcept nogil:
+cdef inline void store_row(const Strip* s, size row, vec* sums, int width, size last) noexcept nogil:
+    """`last` is the number of columns in the last vector."""
     cdef int j
-    if r >= height:
-        return
-    row = s.places[row + r] if s.places else row + r
+    row = s.places[row] if s.places else row
     if s.add:
         for j in range(width):
-            sums[r][j] += tile_get(unforeseen(s.add + row * s.add_row), j, width, last)
+            sums[j] += tile_get(unforeseen(s.add + row * s.add_row), j, width, last)
     if s.rectify:
         for j in range(width):
-            sums[r][j] = v_max(v_zero(), sums[r][j])
+            sums[j] = v_max(v_zero(), sums[j])
     if s.scale:
         for j in range(width):
-            sums[r][j] = v_fma(sums[r][j], tile_get(s.scale, j, width, last), tile_get(s.shift, j, width, last))
+            sums[j] = v_fma(sums[j], tile_get(s.scale, j, width, last), tile_get(s.shift, j, width, last))
     for j in range(width):
-        v_put(unforeseen(s.c + row * s.c_row) + j * LANES, 0, LANES if j < width - 1 else last, sums[r][j])
+        v_put(unforeseen(s.c + row * s.c_row) + j * LANES, 0, LANES if j < width - 1 else last, sums[j])
 
 
 cdef inline void store_tile(const Strip* s, size row, vec[5]* sums, int height, int width, size last) noexcept nogil:
     """gcc would leave a loop over the rows rolled up, and so keep the sums in memory."""
     cdef Strip ending = s[0]
-    store_row(&ending, row, sums, 0, height, width, last)
-    store_row(&ending, row, sums, 1, height, width, last)
-    store_row(&ending, row, sums, 2, height, width, last)
-    store_row(&ending, row, sums, 3, height, width, last)
-    store_row(&ending, row, sums, 4, height, width, last)
-    store_row(&ending, row, sums, 5, height, width, last)
-    store_row(&ending, row, sums, 6, height, width, last)
-    store_row(&ending, row, sums, 7, height, width, last)
+    store_row(&ending, row, sums[0], width, last)
+    if height > 1:
+        store_row(&ending, row + 1, sums[1], width, last)
+    if height > 2:
+        store_row(&ending, row + 2, sums[2], width, last)
+    if height > 3:
+        store_row(&ending, row + 3, sums[3], width, last)
+    if height > 4:
+        store_row(&ending, row + 4, sums[4], width, last)
+    if height > 5:
+        store_row(&ending, row + 5, sums[5], width, last)
+    if height > 6:
+        store_row(&ending, row + 6, sums[6], width, last)
+    if height > 7:
+        store_row(&ending, row + 7, sums[7], width, last)
 
 
 cdef inline void tiles(int arithmetic, const Strip* s, size rows, int width) noexcept nogil:
