@@ -31,6 +31,8 @@ def _cases():
         for size in (1, 3, 16, 21, 50):
             yield alone(f"{kind}-lines-{size}", ops.Reduce(kind, (2,)), (19, size), 3, _with_nan, trains=False)
     yield alone("sum-of-short-rows", ops.Reduce("sum", (1,)), (75, 3))
+    for columns in (3, 7):
+        yield alone(f"sum-along-{columns}-columns", ops.Reduce("sum", (2,)), (41, columns))
     for columns in (2, 3, 4):
         yield alone(f"columns-{columns}", ops.Transpose((0, 2, 1)), (37, columns))
     for axis in (1, 2):

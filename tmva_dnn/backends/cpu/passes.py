@@ -13,6 +13,8 @@ from .engine import chunk_events
 from .kernels.base import Target
 from .program import Compiled
 
+_LEAST_CHUNK_BYTES = 1 << 15  # of the largest tensor for each thread, or the barrier after a chunk would count
+
 
 class CpuPasses(Passes):
     """Where events are independent a batch goes through in chunks, so the scratchpad does not grow with it."""
@@ -28,11 +30,10 @@ class CpuPasses(Passes):
 
         self.compiled = compiled(capacity)
         chunkable = all(kernel.chunkable and kernel.problem.output.per_event for kernel in self.compiled.plan.kernels)
-        if (
-            chunkable
-            and self.compiled.arenas.scratchpad_bytes
-            and capacity > (chunk := target.threads * chunk_events(graph))
-        ):
+        largest = max((tensor.nbytes(1) for tensor in graph.types.values() if tensor.per_event), default=0)
+        least = 0 if target.options.debug else _LEAST_CHUNK_BYTES // max(largest, 1)
+        chunk = target.threads * max(chunk_events(graph), least)
+        if chunkable and self.compiled.arenas.scratchpad_bytes and capacity > chunk:
             self.compiled = compiled(chunk)
         for lean in (False, True):
             if limit is not None and self.compiled.arenas.scratchpad_bytes > limit:

@@ -210,23 +210,34 @@ cdef void walk_tiled(const Strided* s, size rows, Places places) noexcept nogil:
         )
 
 
+cdef void fill_short_rows(const Strided* s, size rows, Places places) noexcept nogil:
+    """One number for each row of less than a vector. What a store spills, the next rows overwrite."""
+    cdef size i, n = s.sizes[s.rank - 1], stride = s.operands[0].strides[s.rank - 2]
+    for i in range(rows - LANES):
+        v_store(<real*>places.of[3] + i * n, v_splat((<real*>places.of[0])[i * stride]))
+    map_elements(s, LANES, n, stepped(s, places, s.rank - 2, rows - LANES))
+
+
 cdef void walk(const Strided* s, const Context* now, int axis, size n, Places places) noexcept nogil:
     cdef const size* a = &s.operands[0].strides[axis]
+    cdef bint copies = s.operation == COPY and not s.typed
     cdef size i
     if axis == s.rank - 1:
         walk_row(s, now, n, places)
     elif axis < s.rank - 2:
         for i in range(n):
             walk(s, now, axis + 1, s.sizes[axis + 1], stepped(s, places, axis, i))
-    elif s.operation == COPY and not s.typed and a[0] == 1 and a[1] > 1:
+    elif copies and a[0] == 1 and a[1] > 1:
         transpose(
             <real*>places.of[0], a[1], <real*>places.of[3], s.operands[3].strides[axis], s.sizes[axis + 1], n, False
         )
     elif n >= 2 * LANES and repeats_short_row(s):
         walk_tiled(s, n, places)
-    elif n >= 2 * LANES and s.operation == COPY and not s.typed and a[0] == 0 and has_short_rows(s):
+    elif n >= 2 * LANES and copies and a[0] == 0 and has_short_rows(s):
         map_elements(s, LANES, s.sizes[axis + 1], places)
         repeat_start(<real*>places.of[3], LANES * s.sizes[axis + 1], n * s.sizes[axis + 1])
+    elif n >= 2 * LANES and copies and a[1] == 0 and s.sizes[axis + 1] < LANES and has_short_rows(s):
+        fill_short_rows(s, n, places)
     elif s.operation <= MIN and not s.typed:
         map_elements(s, n, s.sizes[axis + 1], places)
     else:
@@ -306,7 +317,7 @@ cdef void sum_lines(const Reduction* r, const real* x, real* y, size count, size
     cdef real total, gain = r.gain
     cdef vec totals
     for line in range(count):
-        if n <= 4:
+        if n <= 8:
             total = 0
             for i in range(n):
                 total += x[i]
