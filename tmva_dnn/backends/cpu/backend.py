@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from ...errors import OptionError
-from ...graph import Graph
+from ...graph import Graph, ops
 from ...schedule import Schedule, fuse_pools, optimized
 from ..base import Backend, Engine, Objective, Passes, Trainer
 from ..options import Options
@@ -41,10 +41,11 @@ class CpuBackend(Backend):
         return CpuBackend(self.options.changed(threads=self.options.threads or max(1, self.threads // sharing)))
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
-        if training:
-            return optimized(graph, training=True)
-        unlimited = self.options.scratchpad_limit is None
         lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
+        if training:
+            on_planes = functools.partial(planes.pays_in_training, lanes) if graph.holds(ops.Softmax) else None
+            return optimized(graph, training=True, stays=on_planes)
+        unlimited = self.options.scratchpad_limit is None
         pays = functools.partial(planes.pays, lanes, safe_sides(graph))
         stays = pays if unlimited and self.options.conv_forward == "auto" else None
         graph = layer_norm.merged(time_first.merged(optimized(graph, training=False, stays=stays)))
