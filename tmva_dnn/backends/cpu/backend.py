@@ -12,7 +12,7 @@ from . import instruction_sets, threads
 from .engine import CpuEngine
 from .kernels import KERNELS, layer_norm, planes, time_first
 from .kernels.base import Target
-from .kernels.conv import ALGORITHMS
+from .kernels.conv import ALGORITHMS, with_maxima
 from .kernels.conv_tiles import safe_sides
 from .passes import CpuPasses
 from .trainer import CpuTrainer
@@ -42,10 +42,11 @@ class CpuBackend(Backend):
 
     def prepare(self, graph: Graph, *, training: bool) -> Graph:
         lanes = instruction_sets.kernels(self.instruction_set, "float32").VECTOR_LANES
+        unlimited = self.options.scratchpad_limit is None
         if training:
             on_planes = functools.partial(planes.pays_in_training, lanes) if graph.holds(ops.Softmax) else None
-            return optimized(graph, training=True, stays=on_planes)
-        unlimited = self.options.scratchpad_limit is None
+            graph = optimized(graph, training=True, stays=on_planes)
+            return with_maxima(graph) if unlimited else graph
         pays = functools.partial(planes.pays, lanes, safe_sides(graph))
         stays = pays if unlimited and self.options.conv_forward == "auto" else None
         graph = layer_norm.merged(time_first.merged(optimized(graph, training=False, stays=stays)))

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....errors import OptionError
-from ....graph import ops
+from ....graph import Graph, Node, ops
 from ....graph.ops.images import slid
 from ....records import Array
 from ....schedule import Booking, Memory
+from ....schedule.fusion import merge_pairs
 from ....schedule.memory import round_up
 from ...options import LimitError
 from . import conv_amx, conv_tables, conv_tiles
@@ -23,7 +24,24 @@ ALGORITHMS = ("im2col", "padded", "implicit", "winograd")
 _PIXELS_AT_ONCE = 96  # of small images that are read in place, so that strips can run across events
 _TINY_PIXELS = 16  # up to which such strips gain more than a padded copy does
 _NO_SOURCE = conv_tables.Source([], [], 0, 0, 0, 0, 0)
+_POOL_FIELDS = ("mode", "channels", "source_size", "target_size", "tasks", "task_count", "taps", "values")
+_NO_POOLING: Fields = {"pool": dict.fromkeys(_POOL_FIELDS, 0), "unpooled": 0, "winners": 0}
 _PASSES = ("forward", "backward_data", "backward_filter")
+
+
+def with_maxima(graph: Graph) -> Graph:
+    """For training, merge max pooling into the convolution before it, whose pixels then never leave the cache."""
+
+    def rule(graph: Graph, first: Node, second: Node) -> Node | None:
+        conv, pool = first.op, second.op
+        if not isinstance(conv, ops.Conv) or not isinstance(pool, ops.Pool) or conv.pool or conv.groups > 1:
+            return None
+        # The bias's gradient is summed over the maxima, so each must come from a pixel.
+        plain = pool.kind == "max" and not any(window.before or window.after for window in pool.windows)
+        fits = plain and conv.channels_last and pool.channels_last and len(conv.windows) <= 2
+        return replace(first, op=replace(conv, pool=pool)) if fits else None
+
+    return merge_pairs(graph, rule) if graph.holds(ops.Pool) else graph
 
 
 class _Pass(NamedTuple):
@@ -56,17 +74,14 @@ class Conv(OnImages):
         self.name = ", ".join(f"{name} {chosen.algorithm}" for name, chosen in self.passes.items())
 
     def forward(self, o: Operands) -> list[Command]:
-        op, chosen = self.problem.op, self.passes["forward"]
+        chosen = self.passes["forward"]
         fields = self._gathering(o, "forward", o.inputs[0], o.outputs[0]) | {
             "bias": o.inputs[2],
             "ending": self.ending(o),
         }
         if (weight := self.constant) is not None:
             self._prepack(weight, chosen, fields)
-        if op.pool:
-            fields["pool"] = self.pooling(op.pool, self.z, self.native.MAXIMUM)
-            fields |= {"unpooled": o.at(self.unpooled), "y_size": math.prod(self.problem.output.sized(1)[1:])}
-        return [self.native.conv(fields)]
+        return [self.native.conv(fields | self._pooling(o, backward=False))]
 
     def backward(self, o: Operands) -> list[Command]:
         problem, dy, dx = self.problem, o.output_gradients[0], o.input_gradients[0]
@@ -86,7 +101,16 @@ class Conv(OnImages):
             "has_data": bool(dx),
             "data": self._gathering(o, "backward_data" if dx else "forward", dy, dx),
         }
-        return [self.native.conv_backward(fields)]
+        return [self.native.conv_backward(fields | self._pooling(o, backward=True))]
+
+    def _pooling(self, o: Operands, *, backward: bool) -> Fields:
+        native, pool = self.native, self.problem.op.pool
+        fields: Fields = {"y_size": math.prod(self.problem.output.sized(1)[1:]), "winners": o.at(self.winners)}
+        if not pool:
+            return _NO_POOLING | fields
+        mode = native.MAXIMUM_BACKWARD if backward else native.MAXIMUM_AND_WINNER if self.winners else native.MAXIMUM
+        tables = self.pooling(pool, self.z, mode, backward=backward)
+        return fields | {"pool": tables, "unpooled": o.at(self.unpooled[backward])}
 
     def _prepack(self, weight: Array, chosen: _Pass, fields: Fields) -> None:
         groups, native, tables = self.problem.op.groups, self.native, fields["tables"]
@@ -210,7 +234,11 @@ class Conv(OnImages):
                 sizes["b"] = 0
             during = name.partition("_")[0]
             self.scratch[name] = {part: scratch(f"{name} {part}", size, during) for part, size in sizes.items()}
-        self.unpooled = scratch("unpooled", self.at_once * math.prod(self.z_shape) if self.problem.op.pool else 0)
+        self.unpooled, self.winners = [], None
+        if self.problem.op.pool:
+            self.unpooled = self.book_both(memory, "unpooled", (self.at_once, *self.z_shape))
+        if self.problem.op.pool and self.problem.gradients:
+            self.winners = memory.workspace("winners", self.problem.output.sized(capacity), self.dtype)
         self.book_partials(memory, 1, self.backend.threads)
         self.book_partials(memory, 2, self.backend.threads)
 
@@ -272,6 +300,5 @@ class Conv(OnImages):
             "bias": 0,
             "ending": {"function": self.function(ops.IDENTITY), "scale": 0, "shift": 0},
             "y": target,
-            "unpooled": 0,
-            "pool": self.pooling(ops.Pool("max", ()), self.z.shaped(1, 1), 0),
+            **_NO_POOLING,
         }

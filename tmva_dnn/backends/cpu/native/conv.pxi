@@ -43,6 +43,7 @@ cdef struct Conv:
     Ref y
     Ref unpooled  # present if `pool` is
     Pool pool
+    Ref winners  # of its maxima, if backward follows
 
 cdef struct ConvGradient:
     Tables tables
@@ -58,6 +59,10 @@ cdef struct ConvGradient:
     Partial dbias
     bint has_data
     Conv data
+    size y_size
+    Ref unpooled  # present if y holds maxima, for `pool` to put dz in
+    Pool pool
+    Ref winners
 
 # So many places of a strip, evenly spaced in a and in c.
 cdef struct Series:
@@ -151,26 +156,25 @@ cdef void prepare(const Conv* c, const Context* now) noexcept nogil:
         cut_taps(&t.sliding, at(now, t.b), at(now, t.sliding.weights))
 
 
-cdef void convolve(const Conv* c, const Context* now, size first, size count) noexcept nogil:
+cdef void convolve(const Conv* c, const Context* now, const real* x, size first, size count) noexcept nogil:
     cdef const Tables* t = &c.tables
     cdef Finish finish = finish_of(now, &c.ending, 0)
-    cdef const real* x = at(now, c.x) + first * c.x_size
     cdef real* y = at(now, c.y) + first * c.y_size
     cdef real* z = at(now, c.unpooled) if c.unpooled else y
     cdef const real* bias = at(now, c.bias)
-    cdef size _, filters = t.groups * t.columns, pixels = c.z_size // filters
+    cdef size e, filters = t.groups * t.columns, pixels = c.z_size // filters
     cdef bint singly = not t.tiling.block and (t.staging or on_unit(t))
     if t.tiling.block:
         convolve_tiles(&t.tiling, now, x, count, bias, finish, z)
     elif not singly:
         run_tasks(t, now, Series(count, c.x_size, c.z_size), x, at(now, t.b), z, bias, finish)
         finish_rows(finish, 0, z, count * pixels, filters, filters)
-    for _ in range(count):
+    for e in range(first, first + count):
         if singly and not (on_unit(t) and slide(&t.sliding, now, x, bias, finish, z, NULL, NULL)):
             run_tasks(t, now, Series(1, 0, 0), x, at(now, t.b), z, bias, finish)
             finish_rows(finish, 0, z, pixels, filters, filters)
         if c.unpooled:
-            pool_image(&c.pool, now, z, y, NULL)
+            pool_image(&c.pool, now, z, y, moved(at(now, c.winners), e * c.y_size))
         x, y, z = x + c.x_size, y + c.y_size, z + c.z_size
 
 
@@ -180,16 +184,29 @@ cdef void run_conv(const void* arguments, Context* now) noexcept nogil:
     cdef size first = events.first, end = first + events.count
     prepare(c, now)
     while first < end:
-        convolve(c, now, first, min(c.at_once, end - first))
+        convolve(c, now, at(now, c.x) + first * c.x_size, first, min(c.at_once, end - first))
         first += c.at_once
 
 
-cdef void add_weight_gradient(const ConvGradient* g, const Context* now, size first, size count) noexcept nogil:
+cdef const real* z_gradient(const ConvGradient* g, const Context* now, size first, size count) noexcept nogil:
+    """dz of some events, whose dy has been through `undo_ending`."""
+    cdef size e, start
+    for e in range(count if g.unpooled else 0):
+        start = (first + e) * g.y_size
+        pool_image(
+            &g.pool, now, at(now, g.dy) + start, at(now, g.unpooled) + e * g.pool.target_size,
+            at(now, g.winners) + start,
+        )
+    return at(now, g.unpooled) if g.unpooled else at(now, g.dy) + first * g.y_size
+
+
+cdef void add_weight_gradient(
+    const ConvGradient* g, const Context* now, const real* dz, size first, size count
+) noexcept nogil:
     """Here dz is b, and the sum runs over pixels."""
     cdef const Tables* t = &g.tables
     cdef real* dweight = my_copy(now, g.dweight)
     cdef const real* x = at(now, g.x) + first * g.x_size
-    cdef const real* dz = at(now, g.dy) + first * t.depth * t.groups * t.columns
     cdef const real* b
     cdef size e
     if not dweight:
@@ -205,7 +222,7 @@ cdef void add_weight_gradient(const ConvGradient* g, const Context* now, size fi
         run_tasks(t, now, Series(1, 0, 0), x + e * g.x_size, b, dweight, dweight, no_finish())
 
 
-cdef bint slide_back(const ConvGradient* g, const Context* now, size first, size count) noexcept nogil:
+cdef bint slide_back(const ConvGradient* g, const Context* now, const real* dz, size first, size count) noexcept nogil:
     """Both gradients of some events, that of the weights on the matrix unit. Tell whether all sums were finite."""
     cdef Sliding s = g.tables.sliding
     cdef bint shared = g.has_data and on_unit(&g.data.tables)
@@ -213,12 +230,12 @@ cdef bint slide_back(const ConvGradient* g, const Context* now, size first, size
     s.weights = g.data.tables.sliding.weights
     for e in range(first, first + count):
         if not slide(
-            &s, now, at(now, g.dy) + e * s.source_height * s.source_width * s.channels, NULL, no_finish(),
+            &s, now, dz + (e - first) * s.source_height * s.source_width * s.channels, NULL, no_finish(),
             at(now, g.data.y) + e * g.x_size if shared else NULL, at(now, g.x) + e * g.x_size, my_copy(now, g.dweight),
         ):
             return False
     if g.has_data and not shared:
-        convolve(&g.data, now, first, count)
+        convolve(&g.data, now, dz, first, count)
     return True
 
 
@@ -228,10 +245,10 @@ cdef void run_conv_backward(const void* arguments, Context* now) noexcept nogil:
     cdef const Tables* t = &g.tables
     cdef Span events = my_rows(now, g.events)
     cdef size count, first = events.first, end = first + events.count
-    cdef size filters = t.groups * t.columns, z_size = t.depth * filters
+    cdef size e, start, filters = t.groups * t.columns, pixels = g.y_size // filters
     cdef real* dweight = my_copy(now, g.dweight)
     cdef real* dbias = my_copy(now, g.dbias)
-    cdef real* dz
+    cdef const real* dz
     cdef bint sliding = on_unit(t)
     clear(dweight, g.weight_size)
     clear(dbias, filters)
@@ -240,16 +257,19 @@ cdef void run_conv_backward(const void* arguments, Context* now) noexcept nogil:
     if g.has_data:
         prepare(&g.data, now)
     while first < end:
-        count, dz = min(g.at_once, end - first), at(now, g.dy) + first * z_size
-        undo_ending(&g.function, at(now, g.y) + first * z_size, dz, count * t.depth, filters, dbias)
-        if sliding and not slide_back(g, now, first, count):
+        count, start = min(g.at_once, end - first), first * g.y_size
+        undo_ending(&g.function, at(now, g.y) + start, at(now, g.dy) + start, count * pixels, filters, dbias)
+        dz = z_gradient(g, now, first, count)
+        if sliding and not slide_back(g, now, dz, first, count):
             sliding = False
             clear(dweight, g.weight_size)
-            add_weight_gradient(g, now, events.first, first - events.first)
+            for e in range(events.first, first):
+                add_weight_gradient(g, now, z_gradient(g, now, e, 1), e, 1)
+            dz = z_gradient(g, now, first, count)
         if not sliding:
-            add_weight_gradient(g, now, first, count)
+            add_weight_gradient(g, now, dz, first, count)
         if not sliding and g.has_data:
-            convolve(&g.data, now, first, count)
+            convolve(&g.data, now, dz, first, count)
         first += count
     if dweight and t.tiling.block:
         collect_tile_gradients(&t.tiling, now, dweight)

@@ -94,15 +94,17 @@ cdef void take_step(
     A few rows have too little gate maths in one part to hide its latency, and so do all their products first.
     """
     cdef const Grid* g = b.grid
-    cdef size row, i, unit, columns, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
+    cdef size i, unit, columns, H = g.hidden, parts = (b.units.count + g.part - 1) // g.part
     cdef size part_size = g.gates * g.part * whole.rows
     cdef bint few = whole.rows <= FEW_ROWS, may_pair = g.pairs != 0 and g.ready_states != 0
     cdef int stage, phase
     cdef real* narrow
     cdef Cell s
     cdef Product p
-    for row in range(whole.rows):
-        copy_row(whole.h + row * H + b.units.first, whole.previous + row * H + b.units.first, b.units.count)
+    if b.units.count == H:
+        copy_row(whole.h, whole.previous, whole.rows * H)
+    else:
+        copy_rows(whole.h + b.units.first, H, whole.previous + b.units.first, H, whole.rows, b.units.count)
     for stage in range(g.stage_count):
         sync(b)
         p = product_of_rows(b, whole.extra if stage else whole.previous, whole.rows, H, coding)
