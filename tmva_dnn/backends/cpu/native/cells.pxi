@@ -212,15 +212,21 @@ cdef inline void visit(int way, int stage, bint plain, const Cell* s, size row, 
         retreat_gru(stage, plain, s, row, i)
 
 
+cdef inline size apart(size i, size rows) noexcept nogil:
+    """The even rows and then the odd ones, as a short row's load would wait for the masked store to the one before."""
+    return 2 * i if 2 * i < rows else 2 * i - (rows - 1 | 1)
+
+
 cdef inline void visit_rows(int way, int stage, bint plain, Cell s) noexcept nogil:
     cdef size row, i, whole = <size_t>s.units // LANES if plain else 0
-    for row in range(s.rows):
+    for row in range(s.rows if whole else 0):
         for i in range(whole):
             s.limit = (i + 1) * LANES
             visit(way, stage, plain, &s, row, i)
-        s.limit = s.units
-        for i in range(whole, v_count(s.units)):
-            visit(way, stage, plain, &s, row, i)
+    s.limit = s.units
+    for i in range(whole, v_count(s.units)):
+        for row in range(s.rows):
+            visit(way, stage, plain, &s, apart(row, s.rows), i)
 
 
 cdef inline void visit_cell(int way, int stage, const Cell* s) noexcept nogil:

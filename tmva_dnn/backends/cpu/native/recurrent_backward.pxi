@@ -67,8 +67,9 @@ cdef inline real* packed_piece(const Block* b, Piece piece, bint cut) noexcept n
 
 cdef void absorb(const Block* b, const Steps* source, size t, size side, real* dh, size rows) noexcept nogil:
     """The reverse of `emit`."""
-    cdef size row, H = b.grid.hidden, start = (side * H if b.grid.width > H else 0) + b.units.first
-    for row in range(rows if source.data else 0):
+    cdef size i, row, H = b.grid.hidden, start = (side * H if b.grid.width > H else 0) + b.units.first
+    for i in range(rows if source.data else 0):
+        row = apart(i, rows)
         add_row(step_of(source, b, row, t) + start, dh + row * H + b.units.first, b.units.count)
 
 

@@ -89,8 +89,10 @@ cdef inline void add_slab(int width, const Slab* slab) noexcept nogil:
             x, b = v_splat(s.a[row * s.a_row + k]), s.b + k * width * LANES
             for j in range(width):
                 totals[j] = v_fma(x, v_load(b + j * LANES), totals[j])
+        if last and s.add:
+            end_row(ADDING, &s, row, totals, width, s.columns - (width - 1) * LANES)
         if last:
-            store_row(&s, row, totals, width, s.columns - (width - 1) * LANES)
+            end_row(STORING, &s, row, totals, width, s.columns - (width - 1) * LANES)
         else:
             for j in range(width):
                 v_store(sums + j * LANES, totals[j])

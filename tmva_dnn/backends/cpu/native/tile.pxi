@@ -20,6 +20,11 @@ cpdef enum:
     PICKED  # numbers, for a single row. Each segment is one step, whose number is its `b`.
     PAIRED  # numbers that pairs.pxi has balanced. b is packed, and the rows of a are contiguous.
 
+# The phases of a tile's ending.
+cdef enum:
+    ADDING
+    STORING
+
 # A run of the sum: where it starts in a (in elements) and in b (in units), and its number of steps.
 cdef struct Segment:
     int64_t a
@@ -127,13 +132,14 @@ cdef inline vec tile_get(const real* p, int j, int width, size last) noexcept no
     return v_get(p + j * LANES, 0, LANES if j < width - 1 else last)
 
 
-cdef inline void store_row(const Strip* s, size row, vec* sums, int width, size last) noexcept nogil:
+cdef inline void end_row(int phase, const Strip* s, size row, vec* sums, int width, size last) noexcept nogil:
     """`last` is the number of columns in the last vector."""
     cdef int j
     row = s.places[row] if s.places else row
-    if s.add:
+    if phase == ADDING:
         for j in range(width):
             sums[j] += tile_get(unforeseen(s.add + row * s.add_row), j, width, last)
+        return
     if s.rectify:
         for j in range(width):
             sums[j] = v_max(v_zero(), sums[j])
@@ -144,24 +150,33 @@ cdef inline void store_row(const Strip* s, size row, vec* sums, int width, size 
         v_put(unforeseen(s.c + row * s.c_row) + j * LANES, 0, LANES if j < width - 1 else last, sums[j])
 
 
-cdef inline void store_tile(const Strip* s, size row, vec[5]* sums, int height, int width, size last) noexcept nogil:
+cdef inline void end_rows(
+    int phase, const Strip* s, size row, vec[5]* sums, int height, int width, size last
+) noexcept nogil:
     """gcc would leave a loop over the rows rolled up, and so keep the sums in memory."""
-    cdef Strip ending = s[0]
-    store_row(&ending, row, sums[0], width, last)
+    end_row(phase, s, row, sums[0], width, last)
     if height > 1:
-        store_row(&ending, row + 1, sums[1], width, last)
+        end_row(phase, s, row + 1, sums[1], width, last)
     if height > 2:
-        store_row(&ending, row + 2, sums[2], width, last)
+        end_row(phase, s, row + 2, sums[2], width, last)
     if height > 3:
-        store_row(&ending, row + 3, sums[3], width, last)
+        end_row(phase, s, row + 3, sums[3], width, last)
     if height > 4:
-        store_row(&ending, row + 4, sums[4], width, last)
+        end_row(phase, s, row + 4, sums[4], width, last)
     if height > 5:
-        store_row(&ending, row + 5, sums[5], width, last)
+        end_row(phase, s, row + 5, sums[5], width, last)
     if height > 6:
-        store_row(&ending, row + 6, sums[6], width, last)
+        end_row(phase, s, row + 6, sums[6], width, last)
     if height > 7:
-        store_row(&ending, row + 7, sums[7], width, last)
+        end_row(phase, s, row + 7, sums[7], width, last)
+
+
+cdef inline void store_tile(const Strip* s, size row, vec[5]* sums, int height, int width, size last) noexcept nogil:
+    """All loads come first, as each would wait for a masked store to the row before."""
+    cdef Strip ending = s[0]
+    if ending.add:
+        end_rows(ADDING, &ending, row, sums, height, width, last)
+    end_rows(STORING, &ending, row, sums, height, width, last)
 
 
 cdef inline void tiles(int arithmetic, const Strip* s, size rows, int width) noexcept nogil:
