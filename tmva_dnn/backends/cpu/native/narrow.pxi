@@ -21,15 +21,15 @@ cdef bint narrow_columns(const real* b, size depth, size step, real* target) noe
     cdef size k, i
     for k in range(depth):
         largest, total = v_max(largest, v_abs(v_load(b + k * step))), total + v_abs(v_load(b + k * step))
-    cdef vec unit = largest * v_splat(1.0001 * 2.0**-31)
+    cdef vec unit = largest * v_splat(1.0001 * 2.0**-31), factor = v_splat(1) / unit
     for k in range(depth // 4):
         for i in range(4):
-            four[i] = v_load(b + (4 * k + i) * step) / unit
+            four[i] = v_load(b + (4 * k + i) * step) * factor
         v_narrow(four)
         for i in range(3):
             v_store(target + (3 * k + i) * step, four[i])
     for k in range(depth - depth % 4, depth):
-        v_store(target + (k - depth // 4) * step, v_load(b + k * step) / unit)
+        v_store(target + (k - depth // 4) * step, v_load(b + k * step) * factor)
     v_store(target + narrow_steps(depth) * step, unit)
     cdef vec limit = v_max(v_splat(2.0**-80), total * v_splat(<real>32 / depth))
     return is_finite(total) and not v_nonzero(v_if_greater(largest, limit, largest, v_zero()))
