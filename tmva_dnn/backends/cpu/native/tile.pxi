@@ -91,7 +91,10 @@ cdef inline void tile(int arithmetic, const Strip* s, size row, int height, int 
         for j in range(width):
             weights[j] = v_load(b + j * LANES if j < PANEL_VECTORS else spill)
             sums[r][j] = v_fma(v_from_integers(sums[r][j]), weights[j], v_splat(a[r * a_row]))
-    store_tile(s, row, sums, height, width, s.columns - (width - 1) * LANES)
+    if s.columns == width * LANES:
+        store_tile(s, row, sums, height, width, LANES)
+    else:
+        store_tile(s, row, sums, height, width, s.columns & LANES - 1)
 
 
 cdef inline void add_term(vec[5]* sums, const real* a, size a_row, const real* b, int height, int width) noexcept nogil:
