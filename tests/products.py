@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tmva_dnn import primitives
+
 from .conftest import need
 
 
@@ -58,3 +60,13 @@ MAGNITUDES = {
     "huge_products": scaled(x=1e18, weight=1e17, dy=1e17),
     "mixed": events_of_all_sizes,
 }
+
+
+def recurrent_errors(instruction_set, cell, shape, units, layers, lengths):
+    """The error of each result, and the plain kernel's. A single GRU resets after its product, and a stack before."""
+    options = {"linear_before_reset": layers == 1} if cell == "gru" else {}
+    problem = primitives.Recurrent(shape, cell, units, layers, lengths=True, **options)
+    values = drawn(problem, lambda name, values: values * (units**-0.5 if "weight" in name else 1))
+    values["lengths"] = np.resize(lengths, shape[0])
+    exact, plain, found = (passes(problem, values, name) for name in (None, "avx512", instruction_set))
+    return {name: (error(found[name], exact[name]), error(plain[name], exact[name])) for name in found}

@@ -9,7 +9,7 @@ from tmva_dnn.backends.cpu import instruction_sets
 
 from .conftest import need
 from .contract.targets import CPU_TARGETS
-from .products import MAGNITUDES, drawn, error, passes
+from .products import MAGNITUDES, drawn, error, passes, recurrent_errors
 
 needs_amx = pytest.mark.skipif(CPU_TARGETS[0].instruction_set != "amx", reason="this processor has no AMX")
 
@@ -63,13 +63,9 @@ def test_bf16_rounds_the_operands_and_nothing_else(layer):
 @pytest.mark.parametrize(("events", "units", "layers"), [(130, 150, 2), (70, 530, 1)])
 def test_recurrent_layers(cell, events, units, layers):
     """With R cut once and cut at each step, and with too few events left for the unit at the end."""
-    options = {"lengths": True, "linear_before_reset": layers == 1} if cell == "gru" else {"lengths": True}
-    problem = primitives.Recurrent((events, 3, 140), cell, units, layers, **options)
-    values = drawn(problem, lambda name, values: values * (units**-0.5 if "weight" in name else 1))
-    values["lengths"] = np.resize([2] * 9 + [3, 0, 1], events)
-    exact, vectors = passes(problem, values, None), passes(problem, values, "avx512")
-    for name, found in passes(problem, values, "amx").items():
-        assert error(found, exact[name]) <= 1.2 * error(vectors[name], exact[name]) < 1e-6, name
+    errors = recurrent_errors("amx", cell, (events, 3, 140), units, layers, [2] * 9 + [3, 0, 1])
+    for name, (found, plain) in errors.items():
+        assert found <= 1.2 * plain < 1e-6, name
 
 
 @needs_amx

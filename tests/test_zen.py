@@ -10,7 +10,7 @@ from tmva_dnn import primitives
 from tmva_dnn.backends.cpu import instruction_sets
 
 from .contract.targets import CPU_TARGETS, Target
-from .products import MAGNITUDES, drawn, error, passes
+from .products import MAGNITUDES, drawn, error, passes, recurrent_errors
 
 pytestmark = pytest.mark.skipif(Target("cpu", "avx512") not in CPU_TARGETS, reason="this processor has no AVX-512")
 
@@ -146,13 +146,9 @@ def test_no_event_changes_the_bits_of_another(inputs, outputs, activation):
 @pytest.mark.parametrize(("events", "units", "layers"), [(130, 150, 2), (70, 530, 1)])
 def test_recurrent_layers(cell, events, units, layers):
     """With one block of terms and with two, and with too few events left for pairs at the end."""
-    options = {"lengths": True, "linear_before_reset": layers == 1} if cell == "gru" else {"lengths": True}
-    problem = primitives.Recurrent((events, 4, 140), cell, units, layers, **options)
-    values = drawn(problem, lambda name, values: values * (units**-0.5 if "weight" in name else 1))
-    values["lengths"] = np.resize([3] * 19 + [4, 0, 1], events)
-    exact, plain = passes(problem, values, None), passes(problem, values, PLAIN)
-    for name, found in passes(problem, values, PAIRED).items():
-        assert error(found, exact[name]) <= 2 * error(plain[name], exact[name]) < 1e-6, name
+    errors = recurrent_errors(PAIRED, cell, (events, 4, 140), units, layers, [3] * 19 + [4, 0, 1])
+    for name, (found, plain) in errors.items():
+        assert found <= 2 * plain < 1e-6, name
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -76,7 +76,7 @@ def fuse_endings(graph: Graph, *, training: bool) -> Graph:
 
 
 def fuse_pools(graph: Graph, also: Callable[[ops.Conv, ops.Pool, bool], bool] | None = None) -> Graph:
-    """Merge pooling into the convolution that feeds it. For inference only.
+    """Merge pooling into the convolution that feeds it. In training, a back end must pick what it can undo.
 
     Unless channels are last, that takes the consent of `also(convolution, pooling, whether the ending has a scale)`.
     """

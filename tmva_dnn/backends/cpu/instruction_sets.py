@@ -32,18 +32,27 @@ def _features() -> set[str]:
 
 def usable() -> list[str]:
     """The instruction sets that were built and that this processor has, best first."""
-    present = {*_features(), "baseline"}
-    return [name for name in _BEST_FIRST if name in present and _built(name)]
+    return list(filter(_runs, _BEST_FIRST))
 
 
 def chosen() -> str:
     """The best usable instruction set, or the one that TMVA_DNN_ISA names."""
-    found, asked = usable(), os.environ.get("TMVA_DNN_ISA")
-    if not found:
+    if (asked := os.environ.get("TMVA_DNN_ISA")) and _runs(asked := one_of("TMVA_DNN_ISA", asked, _BEST_FIRST)):
+        return asked
+    if not (found := usable()):
         raise ArchitectureError("the cpu kernels failed to compile; reinstall tmva_dnn with pip's -v to see why")
-    if asked and (asked := one_of("TMVA_DNN_ISA", asked, _BEST_FIRST)) not in found:
+    if asked:
         raise OptionError(f"TMVA_DNN_ISA asks for {asked}, but this machine can run only {', '.join(found)}")
-    return asked or found[0]
+    return found[0]
+
+
+def _runs(name: str) -> bool:
+    return (_has_amx() if name == "amx" else name in {*_features(), "baseline"}) and _built(name)
+
+
+@functools.cache
+def _has_amx() -> bool:
+    return bool(runtime().request_amx())
 
 
 def cuts_float32() -> bool:

@@ -22,7 +22,7 @@ class Conv(Affine):
     """z[output, f] = sum over taps and the channels c of f's group of x[source(output, tap), c] weight[tap, c, f].
 
     x is [events, channels, *spatial], or channels last. The weight is [*kernel, channels / groups, filters] in either
-    case, and is not flipped. Padding is zero. Fusion for inference may add a `pool`, which comes last.
+    case, and is not flipped. Padding is zero. Fusion may add a `pool`, which comes last; `backward` is without it.
     """
 
     by_event: ClassVar[bool] = True

@@ -19,6 +19,11 @@ def features():
     names = {name for name, bit in bits.items() if found & bit}
     if "avx512" in names and found & IS_AMD:
         names.add("avx512_zen")
-    if "avx512" in names and amx_granted():
-        names |= {"amx", "virtual"} if is_virtual_machine() else {"amx"}
+    if is_virtual_machine():
+        names.add("virtual")
     return names
+
+
+def request_amx():
+    """Tell whether the process may use the unit. From then on its signal handlers need larger stacks."""
+    return "avx512" in features() and amx_granted()

@@ -35,7 +35,7 @@ cpdef inline bint pairs_pay(size rows, size columns, size depth, bint b_is_kept)
     """By cycles that were fitted to both kernels on a Zen 5 core."""
     cdef double terms = min(depth, <size>DEPTH_BLOCK), across = v_count(columns)
     cdef double paired = rows * (across * (0.36 * terms + 2) + (0.55 if v_count(columns) % 4 == 1 else 0.35) * terms + 25)
-    paired += 0 if b_is_kept else 4 * across * terms
+    paired += 0 if b_is_kept else (4 * across + 0.15 * rows) * terms
     return PAIRS_BUILT and terms >= FEWEST_PAIRED and rows >= 6 and paired < 0.47 * rows * across * terms
 
 
