@@ -227,3 +227,17 @@ def test_weights_with_an_outlier_are_not_narrowed(odd):
         return weight
 
     assert not lone_errors(td.RNN(150), with_outlier)[2]
+
+
+def test_a_state_that_starts_huge_does_not_take_narrow_weights():
+    problem = primitives.Recurrent((1, 4, 3), "gru", 100, states=True)
+    values = drawn(problem, lambda name, values: np.tanh(values) / (10 if "weight" in name else 1))
+    weights = {name: array for name, array in values.items() if name not in ("x", "h0", "dy")}
+
+    def result(instruction_set, h0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TMVA_DNN_ISA", instruction_set)
+            return problem.on("cpu", weights=weights).forward(values["x"], h0)["y"]
+
+    assert (result(PAIRED, values["h0"]) != result(PLAIN, values["h0"])).any()
+    np.testing.assert_array_equal(result(PAIRED, values["h0"] * 1e30), result(PLAIN, values["h0"] * 1e30))

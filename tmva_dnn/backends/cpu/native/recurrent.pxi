@@ -162,6 +162,17 @@ cdef void run_lone_row(
         emit(b, target, t, slot % g.directions, s.h, 1)
 
 
+cdef inline bint is_bounded_row(const Block* b, size slot) noexcept nogil:
+    """Whether a block is one event whose state starts between -1 and 1, as narrow weights need it to stay."""
+    cdef const Grid* g = b.grid
+    cdef const real* h = moved(at(b.now, g.h0), (b.first * g.layers * g.directions + slot) * g.hidden)
+    cdef vec largest = v_zero()
+    cdef size i
+    for i in range(v_count(g.hidden) if h else 0):
+        largest = v_max(v_abs(v_get(h, i, g.hidden)), largest)
+    return b.count == 1 and (not h or v_largest(largest) <= 1)
+
+
 cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept nogil:
     cdef const Grid* g = b.grid
     cdef Context* now = b.now
@@ -172,7 +183,7 @@ cdef void run_slot(const Block* b, size layer, size side, Span window) noexcept 
     cdef Forms r = Forms(
         at(now, weights.packed_recurrent if constant else g.packed_recurrent),
         at(now, weights.balanced_recurrent if constant else g.balanced_recurrent),
-        at(now, weights.narrow_recurrent if b.count == 1 else 0),
+        at(now, weights.narrow_recurrent if is_bounded_row(b, slot) else 0),
     )
     cdef Matrix weight = Matrix(at(now, weights.weight), 0 if constant else all_gates, not constant)
     cdef Span steps, columns = my_part(now, g.together, all_gates, PANEL)
