@@ -15,7 +15,7 @@ from .products import MAGNITUDES, drawn, error, passes, recurrent_errors
 pytestmark = pytest.mark.skipif(Target("cpu", "avx512") not in CPU_TARGETS, reason="this processor has no AVX-512")
 
 PAIRED, PLAIN = "avx512_zen", "avx512"
-LAYERS = {"dense": primitives.Dense((150, 290), 210), "deep": primitives.Dense((600, 700), 135)}
+LAYERS = {"dense": primitives.Dense((250, 260), 250), "deep": primitives.Dense((600, 700), 171)}
 
 
 @pytest.fixture(autouse=True)

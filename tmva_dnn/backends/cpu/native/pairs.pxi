@@ -34,8 +34,9 @@ def pairs_scratch(size rows, size depth):
 cpdef inline bint pairs_pay(size rows, size columns, size depth, bint b_is_kept) noexcept nogil:
     """By cycles that were fitted to both kernels on a Zen 5 core."""
     cdef double terms = min(depth, <size>DEPTH_BLOCK), across = v_count(columns)
-    cdef double paired = rows * (across * (0.36 * terms + 2) + (0.55 if v_count(columns) % 4 == 1 else 0.35) * terms + 25)
-    paired += 0 if b_is_kept else (4 * across + 0.15 * rows) * terms
+    cdef double for_row = (0.55 if v_count(columns) % 4 == 1 else 0.35) * terms + 25  # A lone last vector is slow.
+    cdef double paired = rows * (across * (0.36 * terms + 2) + for_row)
+    paired += 0 if b_is_kept else (4 * across + 0.1 * rows) * terms
     return PAIRS_BUILT and terms >= FEWEST_PAIRED and rows >= 6 and paired < 0.47 * rows * across * terms
 
 
