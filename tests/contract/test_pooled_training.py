@@ -11,7 +11,7 @@ POOLS = {
     "halves": (td.MaxPool2D(2), True),
     "overlapping": (td.MaxPool2D((3, 2), 1), True),
     "with_gaps": (td.MaxPool2D(2, 3), True),
-    "padded": (td.MaxPool2D(3, 2, padding=1), False),
+    "padded": (td.MaxPool2D(3, 2, padding=1), True),
     "average": (td.AveragePool2D(2), False),
 }
 

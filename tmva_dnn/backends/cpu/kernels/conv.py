@@ -36,9 +36,7 @@ def with_maxima(graph: Graph) -> Graph:
         conv, pool = first.op, second.op
         if not isinstance(conv, ops.Conv) or not isinstance(pool, ops.Pool) or conv.pool or conv.groups > 1:
             return None
-        # The bias's gradient is summed over the maxima, so each must come from a pixel.
-        plain = pool.kind == "max" and not any(window.before or window.after for window in pool.windows)
-        fits = plain and conv.channels_last and pool.channels_last and len(conv.windows) <= 2
+        fits = pool.kind == "max" and conv.channels_last and pool.channels_last and len(conv.windows) <= 2
         return replace(first, op=replace(conv, pool=pool)) if fits else None
 
     return merge_pairs(graph, rule) if graph.holds(ops.Pool) else graph
