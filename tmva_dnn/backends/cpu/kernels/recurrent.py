@@ -130,33 +130,36 @@ class Recurrent(CpuKernel):
         self.on_unit = stepwise or pays(self.cut, events * self.steps, columns, self._depth(terms), False)
         if stepwise and op.hidden >= panel * self.backend.threads:
             self.part = panel
-        self.cut_weights = depth * op.gates * round_up(op.hidden, self.part) if stepwise and cached else 0
+        self.cut_weights = depth * self._packed_columns() if stepwise and cached else 0
         return stepwise
 
+    def _largest_left(self, depth: int) -> tuple[int, int]:
+        """Bounds on the rows and depth of any product's left operand. The gradients' products swap the extents."""
+        op, rows = self.problem.op, self.block * self.span
+        most = max(rows, depth, op.gates * op.hidden)
+        return (most, most) if self.problem.gradients else (rows, depth)
+
     def _book_products(self, memory: Memory) -> None:
-        op, backward, rows = self.problem.op, bool(self.problem.gradients), self.block * self.span
         panel = 0
-        if not self.constant or backward:
+        if not self.constant or self.problem.gradients:
             self.scratch["packed_recurrent"] = self.book_both(memory, "packed", (self._packed_size(),))
             panel = self.native.PANEL_ELEMENTS
         if self.on_unit:
-            depth = self._depth(max(op.hidden, *self.inputs))
-            sizes = [max(rows, depth, op.gates * op.hidden)] * 2 if backward else [rows, depth]
-            panel = self.native.cut_scratch(self.cut, *sizes)
+            depth = self._depth(max(self.problem.op.hidden, *self.inputs))
+            panel = self.native.cut_scratch(self.cut, *self._largest_left(depth))
             self.scratch["ready_states"] = self.book_both(memory, "ready states", (self._cut_size(self.block),))
         if panel:
             self.scratch["panel"] = self.book_both(memory, "panel", (panel,))
 
     def _book_pairs(self, memory: Memory) -> None:
-        op, native, rows = self.problem.op, self.native, self.block * self.span
+        op, native = self.problem.op, self.native
         columns, depth = op.gates * op.hidden, max(op.hidden, *self.inputs)
         pays = functools.partial(self.pairs_pay, columns=columns, kept=self.constant)
         self.paired = not self.arithmetic and pays(self.block * self.steps, depth=depth)
         if not self.paired:
             return
         self.name += ", paired terms"
-        most = max(rows, depth, columns)
-        sizes = {"pairs": native.pairs_scratch(*((most, most) if self.problem.gradients else (rows, depth)))}
+        sizes = {"pairs": native.pairs_scratch(*self._largest_left(depth))}
         if pays(self.block * (self.steps - 1), depth=op.hidden):
             sizes["ready_states"] = native.balanced_left_size(self.block, op.hidden)
             if not self.constant or self.problem.gradients:
